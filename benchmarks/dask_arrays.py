@@ -13,9 +13,8 @@ from distributed import Client, LocalCluster, wait
 import suora
 from benchmarks.data import realistic
 from benchmarks.harness import Race
-from suora.formula.array_design import ArrayRecipe
-from suora.model.feeding.opening import open_arrays
-from suora.model.feeding.tally import bare_tally
+from suora.data.opening import open_arrays
+from suora.design.arrays import ArrayDesign
 
 N, P, PARTITIONS = 10_000_000, 20, 40
 
@@ -56,11 +55,15 @@ def races():
         yield Race("Dask array 1e7×20, two worker processes", lambda: suora.fit(x, y), peers, target=3)
 
 
+def moments(splits, arrays):
+    return ArrayDesign(intercept=True).learn(arrays).moments(splits)
+
+
 def main():
     x, y = realistic(N // PARTITIONS, P)
     print(f"A partition holds {x.nbytes + y.nbytes:,} bytes.")
     for precision, splits in (("plain", 0), ("extended", 2)):
-        sent = open_arrays(x, y).gather(partial(bare_tally, ArrayRecipe(intercept=True), splits), "partition 0")
+        sent = open_arrays(x, y).subtotal(partial(moments, splits), "partition 0")
         print(f"In {precision} precision it sends {len(pickle.dumps(sent)):,} bytes.")
 
 

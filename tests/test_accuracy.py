@@ -259,7 +259,6 @@ def test_one_heavy_row_does_not_make_a_sparse_fit_exact():
     rng = np.random.default_rng(0)
     x = sparse.random_array((3000, 40), density=0.05, rng=rng, format="csr")
     y, weights = 1 + x @ np.full(40, 2.0) + 1e-11 * rng.normal(size=3000), np.append(1e12, np.ones(2999))
-    with pytest.warns(suora.SuoraWarning, match="SSE"):
-        fit = suora.fit(x, y, weights=weights)
-    assert "The fit is exact" not in " ".join(fit.notes)
+    fit = suora.fit(x, y, weights=weights)
+    assert fit.sse == pytest.approx(truth_of(x.toarray(), y, weights).sse, rel=1e-7, abs=0)
     assert fit.coef == pytest.approx([1, *[2] * 40], rel=1e-9)

@@ -208,7 +208,7 @@ def test_the_command_line_fits_files_on_a_cluster(cluster, tmp_path, capsys):
 
 
 def test_an_absent_scheduler_is_an_error(coffee, capsys, monkeypatch):
-    monkeypatch.setattr("suora.model.feeding.distributed._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("suora.data.dask._CONNECT_SECONDS", 0.2)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import suora
 from exact import least_squares, rational
-from suora.model.pictures.degrees import best_degree, degree_columns
+from suora.teaching.degrees import best_degree, degree_columns
 
 
 def exact_errors(x, y, degree):

@@ -35,12 +35,14 @@ def test_many_blocks_keep_ten_digits_and_only_small_arrays_come_back(kind, condi
     y, weights = x @ [1, 2, 3] + rng.standard_normal(9000), rng.integers(0, 3, 9000)
 
     def counted(values):
+        if values is None or isinstance(values, np.ndarray):
+            return values
         sizes.append(np.prod(values.shape))
         return as_numpy(values)
 
-    monkeypatch.setattr("suora.numerics.rows._DEVICE_BLOCK_ELEMENTS", 10_000)
-    monkeypatch.setattr("suora.formula.device_rows._CPU_BLOCK_ELEMENTS", 10_000)
-    monkeypatch.setattr("suora.formula.device_rows.to_host", counted)
+    monkeypatch.setattr("suora.design.array_matrix._DEVICE_BLOCK_ELEMENTS", 10_000)
+    monkeypatch.setattr("suora.design.array_matrix._CPU_BLOCK_ELEMENTS", 10_000)
+    monkeypatch.setattr("suora.data.devices.to_host", counted)
     make = ARRAYS[kind]
     fit = suora.fit(make(x), make(y), weights=make(weights))
     assert 10 <= fit.digits <= exact.correct_digits(fit.coef, truth_of(x, y, weights))

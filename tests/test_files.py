@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import suora
 from suora import SuoraError, SuoraWarning
-from suora.sources.files import decoding
+from suora.data.files import decoding
 
 X = [0.5, 1.25, -2.0, 3504.0, 4.75, 1234.5]
 Y = [2.0, 3.5, -1.0, 7000.25, 12.0, 2500.0]

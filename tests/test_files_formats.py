@@ -15,10 +15,10 @@ import xlsxwriter
 
 import suora
 from suora import SuoraError, SuoraWarning
-from suora.sources.batch import Request
-from suora.sources.files import parts
-from suora.sources.opening import describe, input_paths, open_reader
-from suora.sources.progress import listener
+from suora.data.batch import Request
+from suora.data.files.description import parts
+from suora.data.opening import describe, input_paths, open_table
+from suora.data.source import progress_listener
 
 ROWS = [(1, 2.5), (2, 3.0), (4, 7.0), (8, 11.5)]
 TABLE = [("x", "y"), *ROWS]
@@ -124,9 +124,9 @@ def test_another_file_of_a_glob_settles_day_and_month(tmp_path):
 
 def test_progress_reaches_the_total(pattern):
     seen = []
-    token = listener.set(lambda done, total: seen.append((done, total)))
+    token = progress_listener.set(lambda done, total: seen.append((done, total)))
     suora.fit("y ~ x", pattern)
-    listener.reset(token)
+    progress_listener.reset(token)
     assert seen == sorted(seen)
     assert seen[-1] == (sum(map(os.path.getsize, input_paths(pattern))),) * 2
 
@@ -172,7 +172,7 @@ def test_columns_are_described_without_a_formula(tmp_path):
 
 def test_verbatim_columns_are_the_files_own_text(tmp_path):
     (tmp_path / "a.csv").write_text('id;x;note;\n007;1,50;"a;b";\n\n008;n/a;"NA";\n')
-    [batch] = open_reader(tmp_path / "a.csv", Request(values=("x",), verbatim=True)).batches()
+    [batch] = open_table(tmp_path / "a.csv", Request(values=("x",), verbatim=True)).batches()
     assert batch.verbatim.to_dict(as_series=False) == {
         "id": ["007", "008"],
         "x": ["1,50", "n/a"],

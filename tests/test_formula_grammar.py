@@ -9,11 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suora import SuoraError
-from suora.formula import limits
-from suora.formula.expressions import Factor, Name
-from suora.formula.grammar import parse
-from suora.formula.spelling import quote, spell, write
-from suora.formula.terms import expand
+from suora.formula import tree
+from suora.formula.terms import expand, parse
+from suora.formula.tree import Factor, Name
+from suora.formula.unparse import label_of, quote, unparse
 
 COLUMNS = ("a", "y", "b", "c")
 
@@ -24,7 +23,7 @@ def model(text, columns=COLUMNS):
 
 def labels(text, columns=COLUMNS):
     formula = model(text, columns)
-    return ["1"] * formula.intercept + [":".join(map(spell, term)) for term in formula.terms]
+    return ["1"] * formula.intercept + [":".join(map(label_of, term)) for term in formula.terms]
 
 
 @pytest.mark.parametrize(
@@ -173,8 +172,8 @@ def joined(operator, number):
 
 
 PAST_A_LIMIT = {
-    "length": "y ~ " + "x" * limits.MAX_LENGTH,
-    "operators": "y ~ x" + "+x" * (limits.MAX_OPERATORS + 1),
+    "length": "y ~ " + "x" * tree.MAX_LENGTH,
+    "operators": "y ~ x" + "+x" * (tree.MAX_OPERATORS + 1),
     "brackets": "y ~ " + "(" * 5000 + "x" + ")" * 5000,
     "functions": "y ~ " + "log(" * 5000 + "x" + ")" * 5000,
     "signs": "y ~ " + "-" * 5000 + "x",
@@ -197,14 +196,14 @@ def test_formula_past_a_limit_is_refused(kind):
 
 
 def test_deepest_formula_allowed_survives_the_round_trip():
-    formula = model("y ~ " + "abs(" * limits.MAX_NESTING + "x" + ")" * limits.MAX_NESTING)
-    assert model(write(formula)) == formula
+    formula = model("y ~ " + "abs(" * tree.MAX_NESTING + "x" + ")" * tree.MAX_NESTING)
+    assert model(unparse(formula)) == formula
 
 
 def test_dot_of_five_thousand_columns_survives_the_round_trip():
     formula = model("y ~ .", [f"a rather long name, as surveys give their questions ({n})" for n in range(5000)])
     assert len(formula.terms) == 5000
-    assert model(write(formula)) == formula
+    assert model(unparse(formula)) == formula
 
 
 @given(st.text(), st.text())
@@ -212,7 +211,7 @@ def test_any_name_and_level_survive_the_round_trip(name, level):
     formula = model(f"log({quote(name)}) ~ {quote(name)}")
     assert formula.terms == ((Name(name),),)
     factor = type(formula)(formula.response, ((Factor(name, level),),), intercept=True)
-    assert model(write(factor)) == factor
+    assert model(unparse(factor)) == factor
 
 
 def random_terms(rng, leaf, operators, depth):
@@ -240,7 +239,7 @@ def test_written_formula_reads_back_equal():
             formula = model(random_formula(rng))
         except SuoraError:
             continue
-        assert model(write(formula)) == formula
+        assert model(unparse(formula)) == formula
         checked += 1
     assert checked > 200
 
@@ -270,4 +269,4 @@ def test_any_text_gives_a_formula_or_a_suora_error():
         with contextlib.suppress(SuoraError):
             formulas.append(model(damaged_formula(rng)))
     assert 100 < len(formulas) < 1900
-    assert [model(write(formula)) for formula in formulas] == formulas
+    assert [model(unparse(formula)) for formula in formulas] == formulas

@@ -7,39 +7,37 @@ from typing import TYPE_CHECKING, Any
 from suora.errors import SuoraError, SuoraWarning
 
 if TYPE_CHECKING:
-    from suora.estimator import LinearRegression
-    from suora.model.accumulator import Accumulator
-    from suora.model.fitting import fit
-    from suora.model.inference.comparison import compare
-    from suora.model.loading import load
-    from suora.model.pictures.degrees import degree_curve
-    from suora.model.pictures.guessing import Guess, guess
-    from suora.model.result import Fit
-    from suora.model.routes.methods import compare_methods
-    from suora.model.scores import Scores, score
-    from suora.model.subsets.groups import fit_groups
-    from suora.model.subsets.rolling import fit_rolling
-    from suora.sources.files import read
-    from suora.views.plots import plot_degree_curve
+    from suora.data.files import read
+    from suora.estimators import LinearRegression
+    from suora.fitting.accumulator import Accumulator
+    from suora.fitting.fit import Fit, fit, load
+    from suora.fitting.groups import fit_groups
+    from suora.fitting.rolling import fit_rolling
+    from suora.inference.prediction import Scores, score
+    from suora.teaching.degree_plot import plot_degree_curve
+    from suora.teaching.degrees import degree_curve
+    from suora.teaching.guess import Guess, guess
+    from suora.teaching.methods import compare_methods
+    from suora.views.comparison import compare
 
 # Each name loads its module on first use, so that a program pays only for what it calls.
 _HOMES = {
-    "Accumulator": "model.accumulator",
-    "Fit": "model.result",
-    "Guess": "model.pictures.guessing",
-    "LinearRegression": "estimator",
-    "Scores": "model.scores",
-    "compare": "model.inference.comparison",
-    "compare_methods": "model.routes.methods",
-    "degree_curve": "model.pictures.degrees",
-    "fit": "model.fitting",
-    "fit_groups": "model.subsets.groups",
-    "fit_rolling": "model.subsets.rolling",
-    "guess": "model.pictures.guessing",
-    "load": "model.loading",
-    "plot_degree_curve": "views.plots",
-    "read": "sources.files",
-    "score": "model.scores",
+    "Accumulator": "fitting.accumulator",
+    "Fit": "fitting.fit",
+    "Guess": "teaching.guess",
+    "LinearRegression": "estimators",
+    "Scores": "inference.prediction",
+    "compare": "views.comparison",
+    "compare_methods": "teaching.methods",
+    "degree_curve": "teaching.degrees",
+    "fit": "fitting.fit",
+    "fit_groups": "fitting.groups",
+    "fit_rolling": "fitting.rolling",
+    "guess": "teaching.guess",
+    "load": "fitting.fit",
+    "plot_degree_curve": "teaching.degree_plot",
+    "read": "data.files",
+    "score": "inference.prediction",
 }
 
 __all__ = [

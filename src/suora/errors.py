@@ -36,13 +36,11 @@ def warn(message: str) -> None:
     warnings.warn(str(message), SuoraWarning, stacklevel=level)
 
 
-def announced(notes: Iterable[str]) -> tuple[str, ...]:
-    """Notes as plain text, after a warning for each that is a caution."""
-    notes = tuple(notes)
+def announce(notes: Iterable[str]) -> None:
+    """Warn of each note that is a caution."""
     for note in notes:
         if isinstance(note, Caution):
             warn(note)
-    return tuple(map(str, notes))
 
 
 def missing_extra(feature: str, extra: str) -> str:

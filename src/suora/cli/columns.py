@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from suora.formula.spelling import quote
+from suora.formula.unparse import quote
 from suora.views.text import ELLIPSIS, Grid, count, plain, shorten
 
 _LISTED = 100

@@ -88,7 +88,7 @@ def fit_command(
     source = _open(data, reading, files.paths())
     if formula is None:
         from suora.cli.columns import listing
-        from suora.sources.opening import describe
+        from suora.data.opening import describe
 
         show(listing(describe(source), ["suora", "fit", *reading.flags(), data]))
         return
@@ -112,7 +112,7 @@ def fit_command(
 
 
 def _open(data: str, reading: Reading, outputs: list[str], *other_inputs: str) -> Any:
-    from suora.sources.opening import input_paths
+    from suora.data.opening import input_paths
 
     source = reading.open(data)
     if outputs:
@@ -123,7 +123,7 @@ def _open(data: str, reading: Reading, outputs: list[str], *other_inputs: str) -
 def _placed(source: Any, scheduler: str | None) -> Any:
     if scheduler is None:
         return nullcontext(source)
-    from suora.model.feeding.distributed import on_scheduler
+    from suora.data.dask import on_scheduler
 
     return on_scheduler(scheduler, source)
 
@@ -133,7 +133,7 @@ def _fit(
 ) -> "tuple[suora.Fit, dict[str, suora.Scores]]":
     if holdout is None:
         return suora.fit(formula, rows, **fitting.keywords()), {}
-    from suora.model.holdout import fit_holdout
+    from suora.fitting.holdout import fit_holdout
 
     fit, train, validation = fit_holdout(formula, rows, holdout, seed, **fitting.keywords())
     return fit, {"train": train, "validation": validation}
@@ -163,7 +163,7 @@ def predict_command(
 ) -> None:
     """Write each row with its prediction, as CSV."""
     from suora.cli.predictions import write_predictions
-    from suora.model.prediction import predict_batches
+    from suora.inference.prediction import predict_batches
 
     if level is not None and interval is None:
         raise BadParameter("it needs --interval as well.", param_hint="--level")
@@ -171,7 +171,10 @@ def predict_command(
     source = _open(data, reading, [out if to_file else STANDARD_OUTPUT], model)
     if out.lower().endswith(_NOT_CSV):
         raise BadParameter("predictions are written as plain CSV, so name a .csv file.", param_hint="--output")
-    batches = predict_batches(suora.load(model), source, interval=interval, level=0.95 if level is None else level)
+    fit = suora.load(model)
+    batches = predict_batches(
+        fit.design, fit.solution, source, interval=interval, level=0.95 if level is None else level
+    )
     with (
         whole_file(out) if to_file else nullcontext(sys.stdout.buffer) as handle,
         progress_bar(wanted=not handle.isatty()),

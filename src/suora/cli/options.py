@@ -77,7 +77,7 @@ class Reading:
     ] = None
 
     def open(self, data: str) -> Any:
-        from suora.sources.files import read
+        from suora.data.files import read
 
         return read(data, **_given(self))
 

@@ -94,7 +94,7 @@ def as_json(fit: "Fit", holdout: "Mapping[str, Scores]") -> str:
     }
     if holdout:
         document["holdout"] = {
-            part: {key: _json_value(getattr(scores, key)) for key in _SCORES} for part, scores in holdout.items()
+            part: {key: _json_value(vars(scores)[key]) for key in _SCORES} for part, scores in holdout.items()
         }
     return json.dumps(document, indent=2, allow_nan=False)
 

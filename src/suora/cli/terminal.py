@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from suora.data.source import progress_listener
 from suora.errors import SuoraWarning
-from suora.sources.progress import listener
 from suora.views.text import plain
 
 if TYPE_CHECKING:
@@ -51,13 +51,13 @@ def warnings_told() -> Iterator[None]:
 def progress_bar(*, wanted: bool = True) -> Iterator[None]:
     """Show long reads on a terminal."""
     bar = _Bar()
-    token = listener.set(bar.update) if wanted and sys.stderr.isatty() else None
+    token = progress_listener.set(bar.update) if wanted and sys.stderr.isatty() else None
     try:
         yield
     finally:
         bar.close()
         if token:
-            listener.reset(token)
+            progress_listener.reset(token)
 
 
 class _Bar:

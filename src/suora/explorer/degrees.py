@@ -10,9 +10,9 @@ from suora.explorer import page
 from suora.explorer.fits import quiet_fit
 from suora.explorer.points import Points
 from suora.explorer.stage import Stage, frame_points, highlight, panels
-from suora.model.pictures.degrees import best_degree, degree_columns
+from suora.teaching.degree_plot import plot_degree_curve
+from suora.teaching.degrees import best_degree, degree_columns
 from suora.views.plots import style
-from suora.views.plots.degrees import plot_degree_curve
 from suora.views.plots.points import scatter
 from suora.views.text import Grid, count, number
 

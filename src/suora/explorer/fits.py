@@ -4,8 +4,7 @@ import warnings
 from collections.abc import Mapping
 
 from suora.errors import SuoraWarning
-from suora.model.fitting import fit
-from suora.model.result import Fit
+from suora.fitting.fit import Fit, fit
 from suora.numerics.double_double import Floats
 
 ROUTES = {

@@ -15,8 +15,8 @@ from suora.explorer.dials import Dial
 from suora.explorer.fits import ROUTES, quiet_fit
 from suora.explorer.points import Points
 from suora.explorer.stage import Stage, frame_points, panels
-from suora.model.pictures.guessing import Guess, guess
 from suora.numerics.double_double import Floats
+from suora.teaching.guess import Guess, guess
 from suora.views.plots import style
 from suora.views.plots.points import scatter
 from suora.views.text import UNDEFINED, Grid, count, number, sse_text

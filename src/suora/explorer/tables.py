@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from suora.data.batch import Batch, Request
+from suora.data.files.description import Files, read
+from suora.data.opening import describe, open_table
 from suora.errors import SuoraError
 from suora.explorer.points import MOST_POINTS, Points
 from suora.numerics.double_double import Floats
-from suora.sources.batch import Batch, Request
-from suora.sources.files.description import Files, read
-from suora.sources.opening import describe, open_reader
 from suora.wording import shown
 
 MOST_ROWS = 5_000_000  # read in a few seconds
@@ -87,7 +87,7 @@ def _numeric_columns(files: Files) -> tuple[str, ...]:
 def _sample(files: Files, x_name: str, y_name: str) -> Points:
     """Every complete row gets a random key, and those with the least keys stay: a fair sample, in one pass."""
     names = tuple(dict.fromkeys((x_name, y_name)))
-    reader = open_reader(files, Request(names, numbers=frozenset(names)))
+    reader = open_table(files, Request(names, numbers=frozenset(names)))
     random, kept = np.random.default_rng(0), np.empty((3, 0))
     n_read = n_complete = 0
     notes: dict[str, None] = {}

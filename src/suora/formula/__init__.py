@@ -1,1 +1,1 @@
-"""The formula language, and the learned design that turns a batch into blocks of numbers."""
+"""The syntax of formulas: their tree, the parser, the algebra of terms, and writing them back as text."""

@@ -1,13 +1,192 @@
-"""From a parsed formula and the data's columns to the terms of the model."""
+"""R's algebra of terms (Wilkinson and Rogers 1973; Chambers and Hastie 1992), and the columns that they need."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 
+from suora.data.batch import Request
 from suora.errors import SuoraError
-from suora.formula.algebra import expand_terms
-from suora.formula.expressions import Arithmetic, Call, Expression, Factor, Formula, Name, Poly, Variable, columns_of
-from suora.formula.grammar import Parsed
-from suora.formula.spelling import spell
+from suora.formula.parser import parse_sides
+from suora.formula.tree import (
+    MAX_DEGREE,
+    MAX_EXPANSION,
+    MAX_TERMS,
+    Arithmetic,
+    Call,
+    Chain,
+    Crossing,
+    Dot,
+    Expression,
+    Factor,
+    Formula,
+    Intercept,
+    Model,
+    Name,
+    Poly,
+    Term,
+    Variable,
+    columns_of,
+    has_intercept,
+    leaves,
+)
+from suora.formula.unparse import label_of
+
+# An ordered set of terms, each a set of variables numbered by first mention.
+_Terms = dict[frozenset[int], None]
+
+
+def expand_terms(model: Model, others: Sequence[str], resolve: Callable[[Variable], Variable]) -> tuple[Term, ...]:
+    """The terms in R's order. `.` stands for the columns `others`, and `resolve` renames each written variable."""
+    expansion = _Expansion(_dot_variables(model, others, resolve), resolve)
+    terms = sorted(expansion.terms(model), key=len)
+    variables = list(expansion.numbers)
+    return tuple(tuple(variables[number] for number in sorted(term)) for term in terms)
+
+
+def _dot_variables(model: Model, others: Sequence[str], resolve: Callable[[Variable], Variable]) -> list[Variable]:
+    """A column written as C(x) is that factor under `.` too, unless the formula takes `x` itself away."""
+    if not others:
+        return []
+    written = [(resolve(leaf), removed) for leaf, removed in leaves(model) if isinstance(leaf, Name | Factor)]
+    eligible = set(others) - {leaf.name for leaf, removed in written if removed and isinstance(leaf, Name)}
+    factors = {leaf.column: leaf for leaf, _ in written if isinstance(leaf, Factor) and leaf.column in eligible}
+    return [*(Name(column) for column in others if column not in factors), *factors.values()]
+
+
+class _Expansion:
+    def __init__(self, dot: Sequence[Variable], resolve: Callable[[Variable], Variable]) -> None:
+        self.numbers: dict[Variable, int] = {}
+        self._dot, self._resolve, self._formed = dot, resolve, 0
+
+    def terms(self, model: Model | None) -> _Terms:
+        match model:
+            case None | Intercept():
+                return {}
+            case Dot():
+                return self._main_effects(self._dot)
+            case Crossing(inner, order):
+                return self._crossed(self.terms(inner), order)
+            case Chain(first, steps):
+                terms = self.terms(first)
+                for operator, operand in steps:
+                    terms = self._combined(terms, operator, self.terms(operand))
+                    _check_count(terms)
+                return terms
+        return self._main_effects([self._resolve(model)])
+
+    def _main_effects(self, variables: Sequence[Variable]) -> _Terms:
+        _check_count(variables)
+        self._spend(len(variables))
+        return {frozenset([self.numbers.setdefault(variable, len(self.numbers))]): None for variable in variables}
+
+    def _combined(self, left: _Terms, operator: str, right: _Terms) -> _Terms:
+        """The result may be `left`, changed in place, which keeps a long sum linear in time."""
+        match operator:
+            case "+":
+                left |= right
+            case "-":
+                for term in right:
+                    left.pop(term, None)
+            case "*":
+                left |= right | self._products(left, right)
+            case "/":
+                left |= self._products([self._union(left)], right)
+            case "%in%":
+                return self._products(left, [self._union(right)])
+            case _:
+                return self._products(left, right)
+        return left
+
+    def _crossed(self, base: _Terms, order: int) -> _Terms:
+        terms = base
+        for _ in range(min(order, len(base)) - 1):
+            terms = self._products(base, terms)
+        return terms
+
+    def _products(self, left: Collection[frozenset[int]], right: Collection[frozenset[int]]) -> _Terms:
+        self._spend(len(left) * max(len(right), 1))
+        products: _Terms = {}
+        for term in left:
+            for other in right:
+                products[_checked_order(term | other)] = None
+            _check_count(products)
+        return products
+
+    def _union(self, terms: _Terms) -> frozenset[int]:
+        self._spend(len(terms))
+        return frozenset().union(*terms)
+
+    def _spend(self, count: int) -> None:
+        self._formed += count
+        if self._formed > MAX_EXPANSION:
+            raise _too_many_terms()
+
+
+def _checked_order(term: frozenset[int]) -> frozenset[int]:
+    if len(term) > MAX_DEGREE:
+        raise SuoraError(f"The formula has an interaction past the limit of {MAX_DEGREE} variables. Use fewer.")
+    return term
+
+
+def _check_count(terms: Collection[object]) -> None:
+    if len(terms) > MAX_TERMS:
+        raise _too_many_terms()
+
+
+def _too_many_terms() -> SuoraError:
+    return SuoraError(
+        f"The formula expands to too many terms: the limit is {MAX_TERMS:,}. "
+        "Name fewer columns or ask for fewer interactions; for more columns than that, fit arrays."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    """A formula as written: `.` is still a dot, and columns are spelt the user's way."""
+
+    text: str
+    response: Expression
+    model: Model
+    intercept: bool
+    request: Request
+
+
+def parse(text: str) -> Parsed:
+    if not isinstance(text, str):
+        raise SuoraError(f'A formula is text, such as "y ~ a + b", but this is of type {type(text).__name__}.')
+    return _parse(text)
+
+
+@lru_cache(maxsize=128)
+def _parse(text: str) -> Parsed:
+    response, model = parse_sides(text)
+    return Parsed(text, response, model, has_intercept(model), _request(response, model))
+
+
+def _request(response: Expression, model: Model) -> Request:
+    """Expand the formula over the columns that it names, to see which survive its minus signs, and as what.
+
+    `. - id` never reads `id`, whereas `.^2 - a:b` still needs `a` and `b`.
+    """
+    mentioned = [leaf for leaf, _ in leaves(model) if not isinstance(leaf, Intercept)]
+    named = dict.fromkeys(name for leaf in mentioned if not isinstance(leaf, Dot) for name in columns_of(leaf))
+    in_response, rest = dict.fromkeys(columns_of(response)), Dot() in mentioned
+    unnamed = max([*named, *in_response], key=len) + "'"  # stands for the columns that only the data knows
+    others = [*(name for name in named if name not in in_response), unnamed] if rest else []
+    used = {variable for term in expand_terms(model, others, lambda written: written) for variable in term}
+
+    labels = {variable.column for variable in used if isinstance(variable, Factor)}
+    bare = {variable.name for variable in used if isinstance(variable, Name)}
+    numbers = {name for variable in used if not isinstance(variable, Name | Factor) for name in columns_of(variable)}
+    numbers.update(in_response)
+    values, names = numbers | bare, in_response | named
+    return Request(
+        values=tuple(name for name in names if name in values),
+        labels=tuple(name for name in names if name in labels),
+        numbers=frozenset(numbers),
+        rest=rest,
+        unread=tuple(name for name in names if name not in values and name not in labels),
+    )
 
 
 def expand(parsed: Parsed, names: Mapping[str, str], order: Sequence[str] = ()) -> Formula:
@@ -29,7 +208,7 @@ def _expand(parsed: Parsed, renamed: tuple[tuple[str, str], ...], order: tuple[s
     terms = expand_terms(parsed.model, others, partial(_rename, names))
     if (response,) in terms:
         raise SuoraError(
-            f"{spell(response)!r} is the response, so it cannot also be a term. Remove it from the right of ~."
+            f"{label_of(response)!r} is the response, so it cannot also be a term. Remove it from the right of ~."
         )
     if not terms and parsed.request.rest and not others and not parsed.request.unread:
         raise SuoraError(

@@ -1,1 +1,1 @@
-"""Moments, extended precision and solvers. Nothing here knows of names, frames or files."""
+"""Moments, extended precision, error bounds and solvers. Nothing here knows of names, frames or files."""

@@ -15,9 +15,12 @@ Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 # A float64 array of any array library, or a `Double` of them: code that takes one works in either precision.
 Real: TypeAlias = Any
+# A number or a truth value for one problem, or an array of them for a batch of problems.
+Scalar: TypeAlias = Any
 
 ROUNDOFF = 2.0**-53
 DOUBLE_ROUNDOFF = 2.0**-104
+MOST_SPLITS = 3  # each split gains about six digits, and three exhaust double-double
 TINY = 1e-300  # stands in for a size of zero that would be divided by
 
 
@@ -49,6 +52,10 @@ class Double:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.hi.shape)
+
+    @property
+    def ndim(self) -> int:
+        return int(self.hi.ndim)
 
     @property
     def T(self) -> "Double":
@@ -159,37 +166,36 @@ def square_root(values: Real) -> Real:
     return _normalised(root, (values - two_product(root, root)).hi / (2.0 * root))
 
 
-def row_products(a: Real, b: Real) -> Real:
-    """`a @ b.T`. NumPy's `@` holds the GIL when its result is small, however long the rows; `dot` never does."""
-    return np.dot(a, b.T) if isinstance(a, np.ndarray) else a @ b.T
-
-
-def row_squares(a: Real, xp: Any = np) -> Real:
-    """The squared length of each row; `einsum` for the same reason."""
-    return np.einsum("ij,ij->i", a, a) if xp is np else xp.sum(a * a, axis=1)
-
-
 def split(rows: Real, count: int, xp: Any = np) -> tuple[list[Real], Real]:
-    """Cut each row into `count` slices and a rest, such that dot products of slices have no rounding error.
+    """Cut each row into `count` slices and a rest, such that dot products of slices have no rounding error."""
+    values = rounded(rows)
+    return split_by_norms(rows, xp.sqrt(sum_of_squares(values, xp))[..., None], values.shape[-1], count, xp)
 
-    After Ozaki, Ogita, Oishi and Rump (2012), with the grid set by a row's norm rather than its largest
-    entry: by Cauchy-Schwarz every partial sum of two 26-bit rows fits in 52 bits, in any order of summation.
+
+def split_by_norms(values: Real, norms: Real, length: int, count: int, xp: Any = np) -> tuple[list[Real], Real]:
+    """`split` for values that belong to vectors of the given norms, none of which is longer than `length`.
+
+    After Ozaki, Ogita, Oishi and Rump (2012), with the grid set by a vector's norm rather than its largest
+    entry: by Cauchy-Schwarz every partial sum of two 26-bit vectors fits in 52 bits, in any order of summation.
     """
-    rest = rounded(rows)
-    norms = xp.sqrt(row_squares(rest, xp))[:, None]
     # Adding 1.5 * 2^(52 + e) and taking it away again rounds to a multiple of 2^e.
     anchor = 1.5 * 2.0 ** (xp.ceil(xp.log2(1.01 * norms + 1e-280)) + 26)
-    step = 2.0 ** (((rest.shape[1] - 1).bit_length() + 1) // 2 - 27)
-    slices = []
+    step = 2.0 ** (((length - 1).bit_length() + 1) // 2 - 27)
+    rest, slices = rounded(values), []
     for _ in range(count):
         piece = rest + anchor
         piece -= anchor
         slices.append(piece)
         rest = rest - piece
         anchor = anchor * step
-    if isinstance(rows, Double):
-        rest += rows.lo
+    if isinstance(values, Double):
+        rest += values.lo
     return slices, rest
+
+
+def sum_of_squares(rows: Real, xp: Any = np) -> Real:
+    """Along the last axis. Unlike `vecdot`, `einsum` lets other threads run however small its result is."""
+    return np.einsum("...j,...j->...", rows, rows) if xp is np else xp.sum(rows * rows, axis=-1)
 
 
 def segment_sums(values: Double, starts: Indices) -> Double:

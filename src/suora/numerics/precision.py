@@ -1,135 +1,159 @@
-"""Precision on demand: solve from plain moments, and go over the rows again only as far as the data needs."""
+"""The ladder of precision: solve from plain moments, and go over the rows again only as far as the data needs.
+
+The rungs are plain moments, a refinement from the rows, moments with more and more splits, and a refinement of those.
+In a batch, only the problems that fall short climb on.
+"""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from functools import partial
 
 import numpy as np
 
-from suora.numerics.accuracy import STANDARD, Accuracy, Target, assess
-from suora.numerics.allowance import Basis
-from suora.numerics.double_double import ROUNDOFF, Floats
-from suora.numerics.moments import MOST_SPLITS, Moments, Sums
-from suora.numerics.refinement import refine
-from suora.numerics.system import System, build_system
+from suora.numerics.design_matrix import N_SIMULATIONS, AnotherPass, count_violations, cross_products, residual_sums
+from suora.numerics.double_double import MOST_SPLITS, Indices, Mask, rounded
+from suora.numerics.linalg import holds_anywhere, in_any_problem, larger, transposed
+from suora.numerics.moments import Moments
+from suora.numerics.normal_equations import NO_VERDICTS, STANDARD, NormalEquations, Target, Verdicts
 from suora.numerics.threads import serial_blas
 
 ONE_PASS_SPLITS = 2  # for rows that cannot be read again
+SMALL_VALUES, _SMALL_COLUMNS = 25_000, 24  # below both, extended precision costs about a millisecond
 _GAIN_OF_A_SPLIT = 2.0**20
 _GROWTH_WITH_ROWS = 10  # errors grow against standard errors as the root of the rows: this allows for 100 times as many
 _LARGEST_QUICK_EXTENDED = 200  # columns; a larger extended factor is worth trying to do without
-_SMALL_VALUES, _SMALL_COLUMNS = 25_000, 24  # below both, extended precision costs about a millisecond
 # Solves of these sizes are too short for BLAS threads, and NumPy's and SciPy's pools would fight for the cores.
 _SERIAL_SOLVES = range(48, 1200)
 
-
-_SMALL = Target(1e-13, 1e-13, 1e-13)
+_SMALL = Target(1e-13, 1e-13, 1e-13, 1e-13)
 # The bound on plain sums allows for their worst case, which short ones undercut tenfold.
-_SMALL_AND_PLAIN = Target(1e-12, 1e-12, 1e-12)
+_SMALL_AND_PLAIN = Target(1e-12, 1e-12, 1e-12, 1e-12)
 
 
-class Passes(Protocol):
-    """Rows that have been reduced once, and perhaps can be again."""
-
-    @property
-    def basis(self) -> Basis: ...
-
-    @property
-    def moments(self) -> Moments: ...
-
-    @property
-    def n(self) -> int:
-        """The number of observations."""
-
-    @property
-    def n_values(self) -> int:
-        """How many numbers a pass goes through."""
-
-    @property
-    def repeatable(self) -> bool: ...
-
-    def extended_moments(self, splits: int) -> Moments:
-        """Another pass, as `accumulate` makes it."""
-
-    def residual_products(self, maps: Floats, exact: bool) -> Sums:
-        """Another pass, as the function of this name makes it."""
+def solve(moments: Moments, another_pass: AnotherPass | None, verdicts: Verdicts = NO_VERDICTS) -> NormalEquations:
+    """Solve one problem to the usual target, or as near to it as can be had. Small ones seek 13 digits."""
+    size = len(moments.noise)
+    if another_pass is None:
+        if moments.splits and size > _LARGEST_QUICK_EXTENDED:
+            equations = factored(moments.plain(), verdicts)
+            if equations.shortfall(STANDARD) <= 1:
+                return equations
+        equations = factored(moments, verdicts, is_final=True)
+        equations.sharpen()
+        return equations
+    is_small = size <= _SMALL_COLUMNS and moments.counts.n_rows * size <= SMALL_VALUES
+    equations, target = factored(moments, verdicts), _SMALL if is_small else STANDARD
+    shortfall = equations.shortfall(_SMALL_AND_PLAIN if is_small and not moments.splits else target)
+    while not shortfall <= 1 and (higher := _next_rung(equations, another_pass, target, shortfall)):
+        equations, shortfall = higher, higher.shortfall(target)
+    return equations
 
 
-class Solved(NamedTuple):
-    system: System
-    accuracies: list[Accuracy]  # one for each response
+def solve_batch(
+    moments: Moments, another_pass: AnotherPass | None, target: Target
+) -> Iterator[tuple[Indices, NormalEquations, Mask]]:
+    """For each rung: the problems that reached it, their equations, and which of them meet the target there."""
+    equations, problems = NormalEquations(moments, is_final=another_pass is None), np.arange(moments.noise.shape[1])
+    while True:
+        shortfall = equations.shortfall(target)
+        yield problems, equations, shortfall <= 1
+        if another_pass is None or not len(short := np.flatnonzero(~(shortfall <= 1))):
+            return
+        problems, another_pass = problems[short], another_pass.take(short)
+        if not (higher := _next_rung(equations.take(short), another_pass, target, np.median(shortfall[short]))):
+            return
+        equations = higher
 
 
-def solve_moments(basis: Basis, moments: Moments, n: int, is_final: bool = True) -> Solved:
-    """Solve from the given moments alone."""
-    if is_final and moments.is_extended and len(moments.noise) > _LARGEST_QUICK_EXTENDED:
-        plain = replace(moments, gram=moments.gram.hi, noise=np.hypot(moments.noise, ROUNDOFF**0.5 * moments.norms))
-        if _shortfall(solved := solve_moments(basis, plain, n, False), STANDARD) <= 1:
-            return solved
-    return _assessed(build_system(basis, moments), n, is_final)
+def factored(moments: Moments, verdicts: Verdicts = NO_VERDICTS, is_final: bool = False) -> NormalEquations:
+    if len(moments.noise) not in _SERIAL_SOLVES:
+        return NormalEquations(moments, verdicts, is_final)
+    with serial_blas():
+        return NormalEquations(moments, verdicts, is_final)
 
 
-def solve(passes: Passes) -> Solved:
-    """Solve to the target, or as near to it as the source allows."""
-    size = len(passes.moments.noise)
-    with serial_blas(size in _SERIAL_SOLVES):
-        solved = solve_moments(passes.basis, passes.moments, passes.n, not passes.repeatable)
-    if not passes.repeatable:
-        return solved
-    is_small = passes.n_values <= _SMALL_VALUES and size <= _SMALL_COLUMNS
-    target, is_plain = _SMALL if is_small else STANDARD, not passes.moments.is_extended
-    if (shortfall := _shortfall(solved, _SMALL_AND_PLAIN if is_small and is_plain else target)) <= 1:
-        return solved
-    if is_plain and solved.system.amplification**2 <= target.spread:
-        with serial_blas(size >= _SERIAL_SOLVES.start):
-            refined = _refined(solved, passes, target)
-        if _shortfall(refined, target) <= 1:
-            return refined
-    splits = 0 if is_plain else 1
-    while shortfall > 1 and splits < MOST_SPLITS:
-        splits = MOST_SPLITS if is_small else min(splits + _splits_to_gain(shortfall), MOST_SPLITS)
-        solved = solve_moments(passes.basis, passes.extended_moments(splits), passes.n, splits == MOST_SPLITS)
-        shortfall = _shortfall(solved, target)
-    return solved
+def _next_rung(
+    equations: NormalEquations, another_pass: AnotherPass, target: Target, shortfall: float
+) -> NormalEquations | None:
+    splits = equations.moments.splits
+    # Refinement does nothing for the inverse. At the top it is still worth a pass for a verdict or for the SSE.
+    is_worth_refining = np.mean(equations.inverse_error <= target.inverse) >= 0.5
+    if splits == MOST_SPLITS:
+        is_worth_refining |= equations.is_suspect is not None and equations.is_suspect.any()
+        is_worth_refining |= any(holds_anywhere(errors.sse > equations.inverse_error) for errors in equations.errors)
+    if is_worth_refining and equations.roundoff is None:
+        with serial_blas(len(equations.noise) >= _SERIAL_SOLVES.start):
+            return refined(equations, another_pass, target)
+    if splits == MOST_SPLITS:
+        return None
+    splits = MOST_SPLITS if target is _SMALL else min(splits + _splits_to_gain(shortfall), MOST_SPLITS)
+    return factored(extended(equations.moments, another_pass, splits), equations.verdicts)
 
 
-def foreseen_splits(basis: Basis, moments: Moments, n: int) -> int:
+def extended(moments: Moments, another_pass: AnotherPass, splits: int) -> Moments:
+    """The same moments in double-double."""
+    gram, errors = another_pass.total(partial(cross_products, splits=splits)).parts
+    return replace(moments, gram=gram, noise=np.sqrt(errors), splits=splits)
+
+
+def refined(equations: NormalEquations, another_pass: AnotherPass, target: Target = STANDARD) -> NormalEquations:
+    """Recompute the remainders from the rows, at O(np) each, and let the rows judge those that are suspect."""
+    columns = equations.open_columns()
+    splits = equations.moments.splits or int(_needs_exact_products(equations, target))
+    has_suspects = equations.is_suspect is not None and equations.is_suspect.any()
+    maps, tolerances = equations.remainder_maps(columns), equations.row_tolerances(columns) if has_suspects else None
+    with_basis, squares, *of_rows = another_pass.total(partial(residual_sums, splits=splits), maps, tolerances).parts
+    if has_suspects and equations.lower_rounding(of_rows[1] > 0):
+        of_rows[0] = np.ones_like(of_rows[0])  # counted under tolerances that no longer hold
+    equations.refine(columns, with_basis, squares, splits)
+    if not has_suspects:
+        return equations
+
+    assert equations.is_suspect is not None
+    is_within = ~equations.is_suspect[columns] | (of_rows[0] == 0)
+    if (doubtful := np.flatnonzero(in_any_problem(~is_within))).size:
+        is_within[doubtful] |= _within_rounding(equations, another_pass, columns[doubtful])
+    is_trusted = (equations.inverse_error <= STANDARD.inverse) | (splits == MOST_SPLITS)
+    equations.accept(columns, is_within, is_trusted)
+    if equations.spare(equations.is_pivotable & is_trusted):
+        return factored(equations.moments, equations.verdicts)
+    return equations
+
+
+def _within_rounding(equations: NormalEquations, another_pass: AnotherPass, columns: Indices) -> Mask:
+    """Whether each row's remainder is within its own rounding, plus what the other rows' can move its fitted value."""
+    assert equations.is_suspect is not None
+    maps, tolerances = rounded(equations.remainder_maps(columns)), equations.row_tolerances(columns)
+    violations, simulated = another_pass.total(count_violations, maps, tolerances, None).parts
+    if violations[equations.is_suspect[columns]].any():
+        coefficients = equations.regress(simulated, np.tile(columns, N_SIMULATIONS))[1]
+        movements = transposed(equations.change.in_basis(coefficients))
+        violations = another_pass.total(count_violations, maps, tolerances, movements).parts[0]
+    is_within: Mask = violations == 0
+    return is_within
+
+
+def _needs_exact_products(equations: NormalEquations, target: Target) -> bool:
+    """Plain refinement shrinks a response's noise from that of its terms' parts to that of its residual."""
+    for column, errors in zip(equations.response_columns, equations.errors, strict=True):
+        noise = equations.cholesky.noise_squares[column] ** 0.5
+        noise_left = equations.relative_noise() * larger(equations.remainder(column) - 2 * noise, 0.0)
+        if holds_anywhere(errors.coefficients * noise_left > noise * target.coefficients / 2):
+            return True
+    return False
+
+
+def foreseen_splits(moments: Moments) -> int:
     """From the plain moments of the first rows, the splits with which all the rows will probably need only one pass."""
     if len(moments.noise) >= _SERIAL_SOLVES.stop:
         return 0  # an extended solve of this size costs more than reading again
-    with serial_blas(len(moments.noise) in _SERIAL_SOLVES):
-        shortfall = _shortfall(solve_moments(basis, moments, n, False), STANDARD) * _GROWTH_WITH_ROWS
-    return min(_splits_to_gain(shortfall), ONE_PASS_SPLITS) if shortfall > 1 else 0
+    shortfall = factored(moments).shortfall(
+        Target(*(error / _GROWTH_WITH_ROWS for error in STANDARD))._replace(of_own_size=1)
+    )
+    # An open verdict takes another look at the rows in any precision.
+    return min(_splits_to_gain(shortfall), ONE_PASS_SPLITS) if 1 < shortfall < math.inf else 0
 
 
 def _splits_to_gain(factor: float) -> int:
-    return math.ceil(math.log(factor, _GAIN_OF_A_SPLIT)) if math.isfinite(factor) else ONE_PASS_SPLITS
-
-
-def _refined(solved: Solved, passes: Passes, target: Target) -> Solved:
-    system, exact = solved.system, False
-    for column, accuracy in enumerate(solved.accuracies, system.working.n_terms):
-        # Plain refinement shrinks a response's noise from that of its terms' parts to that of its residual.
-        noise = system.uncertainty(column)[0]
-        noise_left = system.relative_noise * max(system.remainder(column) - 2 * noise, 0.0)
-        exact = exact or accuracy.coefficients * noise_left > noise * target.coefficients / 2
-    system = refine(system, passes.residual_products, exact)
-    return _assessed(system, passes.n, False)
-
-
-def _assessed(system: System, n: int, is_final: bool) -> Solved:
-    p = system.working.n_terms
-    df_residual = n - (len(system.norms) - len(system.passed_over))
-    columns = range(p, p + len(system.working.responses))
-    return Solved(system, [assess(system, column, df_residual, is_final) for column in columns])
-
-
-def _shortfall(solved: Solved, target: Target) -> float:
-    """By what factor the errors exceed the target; infinite while it is unsure which columns are aliased."""
-    system, working = solved.system, solved.system.working
-    aliased = system.passed_over[: working.n_terms - len(system.norms)].tolist()
-    if not all(map(system.is_determined, aliased)):
-        return math.inf
-    if not (working.has_intercept or system.is_settled(len(system.norms) - 1)):
-        return math.inf
-    return max(map(target.shortfall, solved.accuracies))
+    return max(math.ceil(math.log(factor, _GAIN_OF_A_SPLIT)), 1) if math.isfinite(factor) else ONE_PASS_SPLITS

@@ -1,190 +1,230 @@
 """What a solve leaves behind: small, frozen, and enough for every statistic."""
 
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from suora.errors import SuoraError
-from suora.numerics.accuracy import Accuracy
-from suora.numerics.double_double import Floats, Mask, rounded
-from suora.numerics.lengths import largest_singular_value
-from suora.numerics.relations import Guard, Relation, aliased_relations
-from suora.numerics.system import System
-from suora.numerics.working import Working
+from suora.numerics.basis import Basis, ChangeOfBasis
+from suora.numerics.double_double import ROUNDOFF, Floats, Mask, Scalar
+from suora.numerics.linalg import Batched, Problems, largest_singular_value, remaining_length, row_squares, take
+from suora.numerics.moments import RowCounts
+
+_NEARLY = 3e-3  # of a term's own spread: about what typing two or three digits leaves
+_MOST_NEAR_RELATIONS = 3
+_SIGNIFICANT = 4.0  # standard errors
+
+
+class Method(StrEnum):
+    """How the coefficients were found."""
+
+    CHOLESKY = "cholesky"
+    EXTENDED_CHOLESKY = "extended-cholesky"
+    RIDGE = "ridge"
+    POSITIVE = "positive"
+    POSITIVE_RIDGE = "positive-ridge"
+    MINIMUM_NORM = "minimum-norm"
+    ITERATIVE = "iterative"
+    CLOSED_FORM = "closed-form"
+    NORMAL = "normal"
+    QR = "qr"
+    SVD = "svd"
+    NONE = "none"  # the rows determine nothing
+
+
+class Relation(NamedTuple):
+    """Term `term` is the sum of `weights` times earlier terms.
+
+    A row obeys it if `in_basis` times the row is within `absolute` plus `relative` of the sizes added.
+    """
+
+    term: int
+    weights: Mapping[int, float]
+    in_basis: Mapping[int, float]
+    absolute: float
+    relative: float
+    is_exact: bool = True  # false if the rows depart from it, but by too little for any precision to estimate the term
+
+
+class Covariance(NamedTuple):
+    """The covariance of a solution's `effects` is `root @ root.T`, or sigma² times the identity if `root` is None."""
+
+    label: str = "classical"
+    root: Floats | None = None
+    df_test: Scalar | None = None  # of t and F, where it is not the residual degrees of freedom
+    std_error: Floats | None = None  # beside a root, which may have lost their digits; NaN where it cannot estimate one
+    allows_correlation: bool = False  # between rows
+
+
+CLASSICAL = Covariance()
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
-    """The regression of one response. Sums of squares are kept as lengths, which do not overflow.
+class Solution(Batched):
+    """The regression of one response, in one problem or a batch.
 
-    Q, the weighted working columns times `whitener`, is orthonormal but for zero columns at aliased terms.
-    `upper` and `whitener` are None where a route has no factor, and so no standard errors.
+    Sums of squares are kept as lengths, which do not overflow.
+    Q, the weighted working columns times `r_inverse`, is orthonormal but for zero columns at aliased terms.
+    `r` and `r_inverse` are None where a solver has no factor, and so no standard errors.
     """
 
-    working: Working
+    change: ChangeOfBasis
     response: int  # its place among the working columns
+    counts: RowCounts
+    method: Method
     coef: Floats  # of the written terms; NaN where aliased
-    unit_errors: Floats  # the standard errors over sigma; NaN where there is none
+    working_coef: Floats  # of the working response on the working columns
+    digits: Scalar
+    rank: Scalar
     kept: Mask
-    rank: int
-    working_coef: Floats  # the working response on the working columns
-    upper: Floats | None  # Q' times the working columns
-    whitener: Floats | None
+    residual_length: Scalar
+    model_length: Scalar  # about the mean if the terms span the constant, else about zero
+    total_length: Scalar
+    spans_constant: Scalar
+    unit_errors: Floats  # the classical standard errors over sigma; NaN where there is none
+    r: Floats | None  # Q' times the working columns
+    r_inverse: Floats | None
     effects: Floats  # Q' times the response
-    constant: Floats | None  # Q' times the constant, if the terms span it
-    residual_length: float
-    model_length: float  # about the mean if the terms span the constant, else about zero
-    total_length: float
-    relations: tuple[Relation, ...]
-    digits: float
-    # Where the terms do not span the constant: Q' times it, then the length that is left of it.
-    outside_constant: Floats | None = None
+    constant: Floats | None  # Q' times the constant
+    outside_constant: Scalar = 0.0  # the length that the terms leave of the constant
+    relations: tuple[Relation, ...] = ()
+    # Bounds on the relative errors of the inverse and of the SSE, and on the length of that of the fitted values.
+    inverse_error: Scalar = 0.0
+    sse_error: Scalar = 0.0
+    fitted_error: Scalar = 0.0
+    covariance: Covariance = CLASSICAL
+    is_unique: bool = True  # false if an iteration found other slopes that fit as well
+    spectrum: Floats | None = None  # in place of R, a small matrix with the singular values of the centred predictors
 
-    def __post_init__(self) -> None:
-        for name in _FIELDS:
-            if isinstance(value := getattr(self, name), np.ndarray):
-                value.setflags(write=False)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Solution, tuple(vars(self)[each.name] for each in fields(self))
+
+    def take(self, problems: Problems) -> "Solution":
+        return Solution(*take(self.__reduce__()[1], problems))
+
+    @classmethod
+    def without_factor(
+        cls,
+        change: ChangeOfBasis,
+        column: int,
+        counts: RowCounts,
+        method: Method,
+        direction: Floats,
+        rank: Scalar,
+        lengths: tuple[Scalar, Scalar],
+        digits: Scalar,
+    ) -> "Solution":
+        """From the combination of the working columns that is the residual, and the residual and total `lengths`."""
+        coef = change.coefficients(column, direction)
+        return cls(
+            change=change,
+            response=column,
+            counts=counts,
+            method=method,
+            coef=coef,
+            working_coef=-direction[: len(coef)],
+            digits=digits,
+            rank=rank,
+            kept=np.ones(coef.shape, dtype=bool),
+            residual_length=lengths[0],
+            model_length=remaining_length(lengths[1], lengths[0]),
+            total_length=lengths[1],
+            spans_constant=change.has_intercept,
+            unit_errors=np.full(coef.shape, np.nan),
+            r=None,
+            r_inverse=None,
+            effects=np.zeros(coef.shape),
+            constant=None,
+        )
+
+    @classmethod
+    def undetermined(cls, basis: Basis, size: int, counts: RowCounts) -> "Solution":
+        """For rows that determine nothing, in a basis of `size` columns: every figure is NaN."""
+        change = basis.change_of_basis(np.ones((size, *np.shape(counts.n))))
+        p, blank = change.n_terms, np.nan * counts.n
+        direction, rank = np.full((len(change.units), *np.shape(blank)), np.nan), np.minimum(counts.n, p)
+        solution = cls.without_factor(change, p, counts, Method.NONE, direction, rank, (blank, blank), 0.0 * counts.n)
+        return replace(solution, kept=~solution.kept)
 
     @property
     def is_projection(self) -> bool:
         """Whether this is a least-squares projection whose factor is at hand, as tests and diagnostics need."""
-        return self.upper is not None and self.whitener is not None and bool(np.isfinite(self.unit_errors).any())
+        return self.r is not None and bool(np.isfinite(self.unit_errors).any())
 
     def in_basis(self, of_terms: Floats, of_response: float = 0.0) -> Floats:
         """Combinations of the terms' working columns, one a column, as rows of weights on the basis."""
-        padded = np.zeros((len(self.working.units), *of_terms.shape[1:]))
+        padded = np.zeros((len(self.change.units), *of_terms.shape[1:]))
         padded[: len(of_terms)], padded[self.response] = of_terms, of_response
-        return self.working.in_basis(padded).T
+        weights: Floats = self.change.in_basis(padded)
+        return weights if of_terms.ndim == self.coef.ndim else weights.swapaxes(0, 1)
 
     @cached_property
     def fitted_map(self) -> Floats:
         """The weights on the basis that give a row's fitted value."""
-        offset = self.working.offset(self.response)
-        return self.in_basis(self.working_coef + offset) * float(self.working.units[self.response])
+        coef = self.working_coef + self.change.offset(self.response)
+        return cast(Floats, self.in_basis(coef) * self.change.units[self.response])
 
     @cached_property
     def residual_map(self) -> Floats:
         """The weights on the basis that give a row's residual, free of the response's offset."""
-        return self.in_basis(-self.working_coef, 1.0) * float(self.working.units[self.response])
-
-    def guard(self) -> Guard | None:
-        """What finds the rows that break the relation of an aliased term, if there is such a term."""
-        return Guard(self.relations, len(self.fitted_map)) if self.relations else None
+        return cast(Floats, self.in_basis(-self.working_coef, 1.0) * self.change.units[self.response])
 
     def coefficient_root(self) -> Floats:
         """K, such that the coefficients are K times `effects`, and their covariance is K cov(effects) K'."""
-        assert self.whitener is not None
-        return self.working.of_terms(self.working.from_written, self.whitener) / self.working.term_units[:, None]
+        assert self.r_inverse is not None
+        return self.change.of_terms(self.change.from_written, self.r_inverse) / self.change.term_units[:, None]
 
     def written_factor(self) -> Floats:
         """Q' times the written terms, aliased ones included: a triangular factor of their moments."""
-        assert self.upper is not None
-        return self.working.of_terms(self.working.to_written.T, self.upper.T).T * self.working.term_units
-
-    def beyond_constant(self) -> Floats:
-        """Orthonormal rows that span what the kept terms add to the constant, in the coordinates of `effects`."""
-        axes = np.eye(len(self.kept))[self.kept]
-        if self.constant is None:
-            return axes
-        # A Householder reflection turns the first axis into the constant's direction.
-        normal = self.constant[self.kept] / np.linalg.norm(self.constant)
-        normal[0] += math.copysign(1.0, normal[0])
-        axes -= np.outer(normal / abs(normal[0]), normal @ axes)
-        return axes[1:]
+        assert self.r is not None
+        columns = self.change.of_terms(self.change.to_written.T, self.r.swapaxes(0, 1))
+        return columns.swapaxes(0, 1) * self.change.term_units
 
     def condition_number(self) -> float:
-        first = int(self.working.has_intercept)
-        if self.upper is None or self.whitener is None or not self.kept[first:].any():
+        first = int(self.change.has_intercept)
+        if self.r is None or not self.kept[first:].any():
             return math.nan
         kept = np.ix_(*[first + np.flatnonzero(self.kept[first:])] * 2)
-        units = self.working.term_units
+        units = self.change.term_units
         factor, inverse = (self.written_factor() / units)[kept], (self.coefficient_root() * units[:, None])[kept]
         lengths = np.linalg.norm(factor, axis=0)
         # The least singular value, taken as one over the inverse's greatest, is right however small it is.
         return largest_singular_value(factor / lengths) * largest_singular_value(inverse * lengths[:, None])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Solution, tuple(getattr(self, name) for name in _FIELDS)
+    def near_relations(self) -> dict[int, Mapping[int, float]]:
+        """The first kept terms that earlier ones determine to a few digits, each with its weights on them."""
+        # Such a term magnifies the error of plain moments, which is several roundoffs, by one over _NEARLY squared.
+        if self.r is None or (self.method is Method.CHOLESKY and self.inverse_error < ROUNDOFF / _NEARLY**2):
+            return {}
+        n, remainders, spreads = self.counts.n, self.r.diagonal(), row_squares(self.r[self.change.has_intercept :].T)
+        is_near = self.kept & (remainders**2 < _NEARLY**2 * spreads)
+        if not (terms := [term for term in np.flatnonzero(is_near).tolist() if n > term + 2][:_MOST_NEAR_RELATIONS]):
+            return {}
+        root = self.coefficient_root() * self.change.term_units[:, None]
+        return {
+            term: significant_weights(
+                root[:, term], term, _SIGNIFICANT * errors * remainders[term] / math.sqrt(n - term), self.change.units
+            )
+            for term, errors in zip(terms, unit_errors_before(root, terms).T, strict=True)
+        }
 
 
-_FIELDS = tuple(field.name for field in fields(Solution))
+def unit_errors_before(root: Floats, terms: list[int]) -> Floats:
+    """For each of some terms in rising order, a column of the unit errors in a regression on the terms before it."""
+    squares = np.add.reduceat(root[:, : terms[-1] + 1] ** 2, [0, *terms], axis=1)[:, :-1]
+    return cast(Floats, np.sqrt(squares.cumsum(axis=1)))
 
 
-def solution_of(system: System, accuracy: Accuracy, response: int = 0) -> Solution:
-    """The solution for one of a system's responses."""
-    working, p = system.working, system.working.n_terms
-    column, kept = p + response, system.factor.kept[:p]
-    unit = float(working.units[column])
-    upper, directions = rounded(system.factor.upper), rounded(system.factor.directions)
-
-    with np.errstate(over="ignore"):
-        coef = (0.0 - system.written_directions[:p, column]) * unit / working.term_units
-    if np.isinf(coef).any():
-        raise SuoraError("A coefficient is past the range of float64. Give the columns less extreme units.")
-    unit_errors, whitener = system.unit_errors / working.term_units, directions[:p, :p]
-    if accuracy.zeros is not None:
-        coef[accuracy.zeros] = 0.0
-    if not system.is_full_rank:
-        coef[~kept] = unit_errors[~kept] = np.nan
-        whitener = whitener * kept
-    effects, constant = _whitened(system, column), _whitened_constant(system)
-    last = len(system.norms) - 1
-    residual = 0.0 if accuracy.is_exact_fit else system.remainder(column)
-    model = _model_length(system, response, effects, constant is not None)
-    return Solution(
-        working,
-        column,
-        coef,
-        unit_errors,
-        kept,
-        len(system.norms) - len(system.passed_over),
-        -directions[:p, column],
-        upper[:p, :p],
-        whitener,
-        effects * unit,
-        constant,
-        residual * unit,
-        model * unit,
-        math.hypot(residual, model) * unit,
-        aliased_relations(system),
-        accuracy.digits,
-        np.append(_whitened(system, last), system.remainder(last)) if constant is None else None,
-    )
-
-
-def _whitened(system: System, column: int) -> Floats:
-    """Q' times a written column."""
-    p, upper = system.working.n_terms, rounded(system.factor.upper)
-    # Not BLAS, whose threads would go on spinning into the next fit's pass.
-    taken_out: Floats = np.einsum("ij,j->i", upper[:p, :p], system.working.offset(column))
-    taken_out += upper[:p, column]
-    return taken_out
-
-
-def _whitened_constant(system: System) -> Floats | None:
-    if system.working.has_intercept:
-        return rounded(system.factor.upper)[: system.working.n_terms, 0]  # type: ignore[no-any-return]
-    last = len(system.norms) - 1
-    is_spanned = system.is_determined(last) or not system.is_settled(last)
-    return _whitened(system, last) if is_spanned else None
-
-
-def _model_length(system: System, response: int, effects: Floats, is_centred: bool) -> float:
-    working, column = system.working, system.working.n_terms + response
-    if working.has_intercept:
-        squares = effects[1:] @ effects[1:]
-    elif is_centred:
-        gram, own = system.basis_moments.gram, working.responses[response]
-        squares = rounded(gram[own, own] - gram[0, own] * gram[0, own] / gram[0, 0]) - system.remainder(column) ** 2
-    else:
-        squares = effects @ effects
-    length = math.sqrt(max(float(squares), 0.0))
-    # What the terms explain of a response that varies by rounding alone is no figure.
-    allowance = system.allowance
-    is_rounding = (
-        math.hypot(length, system.remainder(column)) <= allowance.rounding[column] / allowance.basis.shifts.coarseness
-    )
-    return 0.0 if is_rounding else length
+def significant_weights(direction: Floats, term: int, uncertainties: Floats, units: Floats) -> dict[int, float]:
+    """A term's weights on earlier ones that stand out from their uncertainty, rounded to the place that it leaves."""
+    weights = {}
+    for index in np.flatnonzero(np.abs(direction[:term]) > uncertainties[:term] * abs(direction[term])).tolist():
+        scale = float(units[term] / units[index])
+        weight = -float(direction[index] / direction[term]) * scale
+        uncertainty = max(float(uncertainties[index]) * scale, 1e-15 * abs(weight))
+        weights[index] = round(weight, -math.ceil(math.log10(uncertainty))) or float(f"{weight:.1g}")
+    return weights

@@ -1,96 +1,155 @@
-"""Share blocks among Python threads, with BLAS held to one thread each: it threads a tall, thin product badly."""
+"""Share work among Python threads, with BLAS held to one thread: it threads a tall, thin product badly.
 
+Where the limit on BLAS threads lives depends on the library. OpenBLAS on pthreads has one for the whole process.
+MKL, and OpenBLAS on OpenMP, have one for each thread. Accelerate has none, and any other library is left alone.
+"""
+
+import itertools
 import os
+import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-import scipy.linalg  # noqa: F401  (its own BLAS must be loaded before the controller looks for libraries)
+import numpy as np
+import scipy.linalg  # noqa: F401  (its own BLAS must be loaded before threadpoolctl looks for libraries)
+
+from suora.numerics.double_double import Real
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_NOTHING = nullcontext()
 _MOST_THREADS = 16  # past this the GIL and the memory bus are the limit
 
 
 @cache
-def _blas_libraries() -> list[Any]:
+def _libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-class _Workers:
-    """The process's pool, and a count of the fits that are holding BLAS to one thread."""
+def _is_per_thread(library: Any) -> bool:
+    is_openmp = library.internal_api == "openblas" and library.threading_layer == "openmp"
+    # Microsoft's OpenMP has one limit for the whole process.
+    return library.internal_api == "mkl" or (is_openmp and sys.platform != "win32")
+
+
+@cache
+def _process_setters() -> list[tuple[Any, Callable[[int], None]]]:
+    """The libraries that have one limit for the process, each with its own function that sets it.
+
+    threadpoolctl obeys only the first thread that sets such a limit, and ignores all others while that one lives.
+    Going through it would lose the last of several concurrent fits its restore, and lock the user's threads out.
+    """
+    return [
+        (library, library.dynlib[symbol.replace("_get_", "_set_")])
+        for library in _libraries()
+        if library.internal_api == "openblas" and library.threading_layer == "pthreads"
+        for symbol in library.check_symbols
+        if hasattr(library.dynlib, symbol)
+    ]
+
+
+class _Process:
+    """The pool of threads, and a count of the callers that are holding the process's BLAS to one thread."""
 
     def __init__(self) -> None:
-        self.found: list[tuple[Any, int]] = []
+        self.found: dict[Any, int] = {}
         self.reset()
 
     def reset(self) -> None:
         """A forked child has none of its parent's threads, and must not inherit their holds."""
         self._restore()
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.pool = cache(lambda threads: ThreadPoolExecutor(threads, "suora"))
+        self.lock, self.holders, self.local = threading.Lock(), 0, threading.local()
+        self.pool = ThreadPoolExecutor(_MOST_THREADS - 1, "suora")
 
-    def _restore(self) -> None:
-        for library, threads in self.found:
-            library.set_num_threads(threads)
-        self.found = []
-
-    @contextmanager
-    def hold_blas(self) -> Iterator[int]:
+    def hold(self) -> int:
+        """Returns the user's limit on BLAS threads, which is the limit on ours too."""
         with self.lock:
             if not self.holders:
-                self.found = [(library, library.get_num_threads()) for library in _blas_libraries()]
-                for library, _ in self.found:
-                    library.set_num_threads(1)
+                for library, set_threads in _process_setters():
+                    self.found[library] = library.get_num_threads()
+                    set_threads(1)
             self.holders += 1
-            # The user's limit on BLAS threads is the limit on ours.
-            allowed = min((threads for _, threads in self.found), default=os.cpu_count() or 1)
-        try:
-            yield min(allowed, _MOST_THREADS)
-        finally:
-            with self.lock:
-                self.holders -= 1
-                if not self.holders:
-                    self._restore()
+            limits = [self.found.get(library) or library.get_num_threads() or 1 for library in _libraries()]
+        return min(limits, default=os.cpu_count() or 1)
+
+    def release(self) -> None:
+        with self.lock:
+            self.holders -= 1
+            if not self.holders:
+                self._restore()
+
+    def _restore(self) -> None:
+        for library, set_threads in _process_setters() if self.found else ():
+            # Any other value was set by the user in the meantime, and stands.
+            if library in self.found and library.get_num_threads() == 1:
+                set_threads(self.found[library])
+        self.found = {}
 
 
-_workers = _Workers()
+_process = _Process()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.reset)
-
-single_threaded_blas = _workers.hold_blas
+    os.register_at_fork(after_in_child=_process.reset)
 
 
-def serial_blas(is_wanted: bool) -> AbstractContextManager[object]:
-    """Hold BLAS to one thread for short products: NumPy's pool and SciPy's would fight over the cores."""
-    return single_threaded_blas() if is_wanted else _NOTHING
-
-
-def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`map` on threads, with results in order and only two pending for each thread."""
-    if len(items) < 2:
-        yield from map(function, items)
+@contextmanager
+def serial_blas(is_wanted: bool = True) -> Iterator[int]:
+    """Hold BLAS to one thread in this thread, and yield the number of threads that it was allowed before."""
+    if not is_wanted:
+        yield 1
         return
-    with single_threaded_blas() as threads:
-        if threads == 1:
-            yield from map(function, items)
-            return
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            if len(pending) == 2 * threads:
-                yield pending.popleft().result()
-            pending.append(_workers.pool(threads).submit(function, item))
-        while pending:
-            yield pending.popleft().result()
+    threads, own = _process.hold(), []
+    try:
+        for library in filter(_is_per_thread, _libraries()):
+            before = library.get_num_threads()
+            # MKL returns the thread's earlier setting, which is 0 if the thread followed that of the process.
+            earlier = library.set_num_threads(1)
+            own.append((library, earlier if library.internal_api == "mkl" else before))
+        yield min(threads, _MOST_THREADS)
+    finally:
+        for library, earlier in reversed(own):
+            library.set_num_threads(earlier)
+        _process.release()
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map` on threads, this one among them. Of several errors, that of the earliest item is raised.
+
+    NumPy's floating-point warnings are off in `function`: callers find NaN and infinity in the results.
+    """
+    if len(items) < 2 or vars(_process.local).get("is_working"):
+        with np.errstate(all="ignore"):
+            return list(map(function, items))
+    results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
+    places = itertools.count()
+
+    def work() -> None:
+        _process.local.is_working, place = True, 0
+        try:
+            with np.errstate(all="ignore"):
+                while not errors and (place := next(places)) < len(items):
+                    results[place] = function(items[place])
+        except BaseException as error:
+            errors[place] = error
+        finally:
+            _process.local.is_working = False
+
+    with serial_blas() as threads:
+        helpers = [_process.pool.submit(serial_blas()(work)) for _ in range(min(threads, len(items)) - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    if errors:
+        raise errors[min(errors)]
+    return [results.pop(place) for place in range(len(items))]
 
 
 def pairwise_sum(addends: Iterable[Item]) -> Item:
@@ -104,3 +163,13 @@ def pairwise_sum(addends: Iterable[Item]) -> Item:
         stack[-2:] = [stack[-2] + stack[-1]]
     total: Item = stack[0]
     return total
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Several things that add up, side by side."""
+
+    parts: tuple[Real, ...]
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(tuple(mine + theirs for mine, theirs in zip(self.parts, other.parts, strict=True)))

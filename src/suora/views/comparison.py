@@ -1,16 +1,19 @@
-"""Fits side by side, as text, Markdown, LaTeX and HTML. Users' names stay text in each."""
+"""`suora.compare`: fits side by side, as text, Markdown, LaTeX and HTML. Users' names stay text in each."""
 
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+from suora.data.frames import make_table
 from suora.errors import SuoraError
+from suora.inference.hypotheses import FTest
+from suora.inference.nesting import nested_test, why_other_data
+from suora.inference.results import Results
 from suora.views.text import UNDEFINED, Grid, count, html_text, notebook_html, number, p_value, plain, width
 
-if TYPE_CHECKING:
-    from suora import Fit
-    from suora.model.inference.comparison import Comparison
+_FIGURES = ("n", "rank", "df_residual", "sse", "sigma", "r2", "adj_r2", "aic", "bic")
 
 _STARS = {"***": 0.001, "**": 0.01, "*": 0.05}
 _LATEX = {
@@ -30,6 +33,78 @@ _LATEX_NUMBER = re.compile(r"(\(?)(-?[\d.]+)(?:e([+-]\d+))?(\)?)(\**)")
 Row = Sequence[str]
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """`tests` holds each fit's F test against the fit whose place is in `against`, or None; `notes` say why not."""
+
+    fits: tuple[Results, ...]
+    names: tuple[str, ...]
+    tests: tuple[FTest | None, ...]
+    against: tuple[int | None, ...]
+    notes: tuple[str, ...]
+
+    def overview(self) -> Any:
+        """A table with one row for each fit: its figures, and its test against an earlier fit."""
+        columns: dict[str, Any] = {"model": list(self.names)}
+        overviews = [fit.overview_columns() for fit in self.fits]
+        columns |= {name: [overview[name][0] for overview in overviews] for name in _FIGURES}
+        for name in ("f_value", "df", "p_value"):
+            columns[name] = [float(vars(test)[name]) if test else math.nan for test in self.tests]
+        columns["against"] = ["" if place is None else self.names[place] for place in self.against]
+        return make_table(columns, self.fits[0].table_kind)
+
+    def to_markdown(self, digits: int = 4, stars: bool = True) -> str:
+        """The table, with estimates to `digits` significant digits and `stars` for small p-values."""
+        return _as_markdown(self, digits, stars)
+
+    def to_latex(self, digits: int = 4, stars: bool = True) -> str:
+        """The same as a `tabular`, which needs no package."""
+        return _as_latex(self, digits, stars)
+
+    def to_html(self, digits: int = 4, stars: bool = True) -> str:
+        return _as_html(self, digits, stars)
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
+
+    def __repr__(self) -> str:
+        return _as_text(self)
+
+
+def compare(*fits: Results, names: Sequence[str] | None = None) -> Comparison:
+    """Fits side by side, each with an F test against the nearest earlier one that it is nested with."""
+    if not fits or not all(isinstance(fit, Results) for fit in fits):
+        raise SuoraError("compare takes the results of suora.fit, as in compare(small, large). Give one or more.")
+    titles = tuple(f"({place})" for place in range(1, len(fits) + 1)) if names is None else tuple(map(str, names))
+    if len(titles) != len(fits) or isinstance(names, str):
+        raise SuoraError(f"names= must be a list with one name for each of the {len(fits)} fits.")
+    against, results = zip((None, None), *(_nearest_test(fits, place) for place in range(1, len(fits))), strict=True)
+    notes = [
+        f"No F test of {titles[place]} against {titles[place - 1]}: {result}."
+        for place, result in enumerate(results)
+        if isinstance(result, str)
+    ]
+    tests = tuple(result if isinstance(result, FTest) else None for result in results)
+    return Comparison(fits, titles, tests, against, (*notes, *_criteria_notes(fits, titles)))
+
+
+def _nearest_test(fits: Sequence[Results], place: int) -> tuple[int | None, FTest | str]:
+    """The nearest earlier fit that gives a test, and that test; or else why the neighbour gives none."""
+    reasons = []
+    for earlier in reversed(range(place)):
+        if isinstance(result := nested_test(fits[earlier], fits[place]), FTest):
+            return earlier, result
+        reasons.append(result)
+    return None, reasons[0]
+
+
+def _criteria_notes(fits: Sequence[Results], titles: Sequence[str]) -> Iterator[str]:
+    rated = [place for place, fit in enumerate(fits) if math.isfinite(fit.aic)]
+    for place in rated[1:]:
+        if reason := why_other_data(fits[rated[0]], fits[place]):
+            yield f"AIC and BIC cannot be compared between {titles[rated[0]]} and {titles[place]}: {reason}."
+
+
 class Sheet(NamedTuple):
     """The cells as raw text."""
 
@@ -42,18 +117,18 @@ class Sheet(NamedTuple):
         return Grid(self.header, [*self.terms, [""] * len(self.header), *self.figures], "<>")
 
 
-def as_text(comparison: "Comparison") -> str:
+def _as_text(comparison: Comparison) -> str:
     sheet = _sheet(comparison, 4, True)
     return "\n".join((sheet.grid().text(), "", *map(plain, sheet.notes)))
 
 
-def as_html(comparison: "Comparison", digits: int, stars: bool) -> str:
+def _as_html(comparison: Comparison, digits: int, stars: bool) -> str:
     sheet = _sheet(comparison, digits, stars)
     notes = "<br>\n".join(map(html_text, sheet.notes))
     return notebook_html("comparison", [sheet.grid().html(), f"<p><small>{notes}</small></p>"])
 
 
-def as_markdown(comparison: "Comparison", digits: int, stars: bool) -> str:
+def _as_markdown(comparison: Comparison, digits: int, stars: bool) -> str:
     sheet = _sheet(comparison, digits, stars)
     rows = [list(map(_markdown, row)) for row in (sheet.header, *sheet.terms, *sheet.figures)]
     sizes = [max(3, *map(width, column)) for column in zip(*rows, strict=True)]
@@ -70,7 +145,7 @@ def _markdown(text: str) -> str:
     return escaped.replace("<", "&lt;").replace(">", "&gt;")
 
 
-def as_latex(comparison: "Comparison", digits: int, stars: bool) -> str:
+def _as_latex(comparison: Comparison, digits: int, stars: bool) -> str:
     sheet = _sheet(comparison, digits, stars)
 
     def lines(rows: Sequence[Row], cell: Callable[[str], str]) -> list[str]:
@@ -99,7 +174,7 @@ def _latex_number(cell: str) -> str:
     return f"${opening}{digits}{power}{closing}" + (f"{{}}^{{{stars}}}$" if stars else "$")
 
 
-def _sheet(comparison: "Comparison", digits: int, stars: bool) -> Sheet:
+def _sheet(comparison: Comparison, digits: int, stars: bool) -> Sheet:
     if type(digits) is not int or not 1 <= digits <= 17:
         raise SuoraError(f"digits must be a whole number from 1 to 17, not {digits!r}. Try digits=3.")
     legend = ["Standard errors are in parentheses."]
@@ -112,11 +187,11 @@ def _sheet(comparison: "Comparison", digits: int, stars: bool) -> Sheet:
     return Sheet(("Term", *comparison.names), list(terms), list(figures), [*legend, *comparison.notes])
 
 
-def _skips_a_fit(comparison: "Comparison") -> bool:
+def _skips_a_fit(comparison: Comparison) -> bool:
     return any(earlier not in (None, place - 1) for place, earlier in enumerate(comparison.against))
 
 
-def _term_rows(fits: Sequence["Fit"], digits: int, stars: bool) -> Iterator[Row]:
+def _term_rows(fits: Sequence[Results], digits: int, stars: bool) -> Iterator[Row]:
     cells = [{name: _term_cells(fit, place, digits, stars) for place, name in enumerate(fit.names)} for fit in fits]
     for name in dict.fromkeys(name for fit in fits for name in fit.names):
         estimates, errors = zip(*(of_fit.get(name, ("", "")) for of_fit in cells), strict=True)
@@ -125,7 +200,7 @@ def _term_rows(fits: Sequence["Fit"], digits: int, stars: bool) -> Iterator[Row]
             yield ("", *errors)
 
 
-def _term_cells(fit: "Fit", place: int, digits: int, stars: bool) -> tuple[str, str]:
+def _term_cells(fit: Results, place: int, digits: int, stars: bool) -> tuple[str, str]:
     estimate, error = float(fit.coef[place]), float(fit.std_error[place])
     if math.isnan(estimate):
         return "aliased", ""
@@ -134,15 +209,16 @@ def _term_cells(fit: "Fit", place: int, digits: int, stars: bool) -> tuple[str, 
     return number(estimate, digits, fit.digits) + mark, below
 
 
-def _figure_rows(comparison: "Comparison", digits: int) -> Iterator[Row]:
+def _figure_rows(comparison: Comparison, digits: int) -> Iterator[Row]:
     fits, tests = comparison.fits, comparison.tests
     yield ("Response", *(fit.response for fit in fits))
     yield ("Standard errors", *(fit.vcov if fit.has_std_errors else UNDEFINED for fit in fits))
     yield ("Rows", *(count(fit.n) for fit in fits))
     labels = {"r2": "R²", "adj_r2": "Adjusted R²", "sigma": "Residual std. error", "aic": "AIC", "bic": "BIC"}
+    overviews = [fit.overview_columns() for fit in fits]
     for key, label in labels.items():
         shown = digits + 2 * (key in ("aic", "bic"))  # only their differences mean anything
-        yield (label, *(number(getattr(fit, key), shown, fit.digits) for fit in fits))
+        yield (label, *(number(overview[key][0], shown, overview["digits"][0]) for overview in overviews))
     if _skips_a_fit(comparison):
         yield ("Tested against", *("" if place is None else comparison.names[place] for place in comparison.against))
     if any(tests):

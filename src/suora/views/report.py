@@ -6,26 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
+from suora.data.opening import input_paths
 from suora.errors import SuoraError
-from suora.model.inference.anova import anova_columns
-from suora.model.pictures.scene import ROLES, Scene
+from suora.inference.checks import check
+from suora.inference.hypotheses import anova_columns
+from suora.inference.results import Results
 from suora.output import whole_file
-from suora.sources.opening import input_paths
 from suora.views import findings, summary
 from suora.views.plots import kinds
 from suora.views.plots.coefficients import is_lopsided
+from suora.views.scene import ROLES, Scene
 from suora.views.sentences import in_short
 from suora.views.text import Grid, count, number, p_value, plain, shorten
-
-if TYPE_CHECKING:
-    from suora.model.result import Fit
 
 # Together these hold the file under 2 MB: five pictures, a third larger as text, and bounded words.
 _PICTURE_BYTES = 230_000
@@ -42,7 +41,7 @@ class Picture:
     height: int
 
 
-def write_report(fit: "Fit", *data_and_path: Any, title: str | None = None, **keywords: Any) -> None:
+def write_report(fit: Results, *data_and_path: Any, title: str | None = None, **keywords: Any) -> None:
     """`Fit.report`."""
     data, y, path = _arguments(fit, data_and_path, keywords)
     scene = Scene(fit, data, y, **keywords)
@@ -55,7 +54,7 @@ def write_report(fit: "Fit", *data_and_path: Any, title: str | None = None, **ke
         handle.write(page.encode())
 
 
-def _arguments(fit: "Fit", given: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any, str]:
+def _arguments(fit: Results, given: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any, str]:
     """The data, y and the path, which are taken out of `keywords`."""
     call = 'report(data, "report.html")' if fit.formula else 'report(X, y, "report.html")'
     if "X" in keywords and "data" not in keywords:
@@ -74,7 +73,7 @@ def _page(scene: Scene, title: str | None) -> str:
     fit = scene.fit
     checks = [
         replace(finding, message=shorten(finding.message, _SENTENCE))
-        for finding in fit.check(scene.data, scene.y, **scene.roles)
+        for finding in check(fit.design, fit.solution, scene.source)
     ]
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["plain"] = plain
@@ -97,12 +96,12 @@ def _page(scene: Scene, title: str | None) -> str:
     )
 
 
-def _anova_grid(fit: "Fit") -> Grid | None:
+def _anova_grid(fit: Results) -> Grid | None:
     """Only where a term has several columns: otherwise its tests are those of the coefficients."""
     sizes = [len(places) for places in fit.design.terms.values()]
     if not (fit.solution.is_projection and max(sizes, default=0) > 1 and len(sizes) <= _MOST_ANOVA_TERMS):
         return None
-    columns = anova_columns(fit)
+    columns = anova_columns(fit.design, fit.solution)
     rows = [
         [shorten(term, 48), count(df), number(squares, 6, fit.digits), number(f, 4, fit.digits), p_value(p, fit.digits)]
         for term, df, squares, f, p in zip(*columns.values(), strict=True)

@@ -1,41 +1,38 @@
 """A fit in plain sentences."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
-from suora.formula.array_design import ArrayDesign
-from suora.formula.expressions import Poly, term_columns
-from suora.model.pictures.residual_shapes import strongest
+import numpy as np
+
+from suora.formula.tree import Poly, term_columns
+from suora.inference.results import Results
 from suora.views.text import count, number, shorten
 from suora.wording import counted
-
-if TYPE_CHECKING:
-    from suora.model.result import Fit
 
 _MOST_EFFECTS = 4
 _NAME = 60
 
 
-def in_short(fit: "Fit") -> Iterator[str]:
+def in_short(fit: Results) -> Iterator[str]:
     """How well the model fits, and its clearest effects, as raw text."""
     response = shorten(fit.response, _NAME)
     rows = counted(fit.n, "row")
     if fit.df_model and fit.r2 >= 0:
         share = "over 99.9%" if 0.999 < fit.r2 < 1 else f"{100 * fit.r2:.1f}%"
-        about = "" if fit.solution.constant is not None else " about zero"
+        about = "" if fit.solution.spans_constant else " about zero"
         yield f"The model explains {share} of the variation in {response}{about}, across {rows}."
     else:
         yield f"The model was fitted to {rows}."
     if fit.sigma > 0:
-        weighted = " at a row of weight one" if fit.census.log_weights else ""
+        weighted = " at a row of weight one" if fit.solution.counts.log_weights else ""
         yield f"It typically misses {response} by about {number(fit.sigma, 3, fit.digits)}{weighted}."
     if fit.f_p_value >= 0.05:
         yield f"Chance alone could well give a fit this good (p = {number(fit.f_p_value, 2)})."
     yield from _effects(fit, response)
 
 
-def _effects(fit: "Fit", response: str) -> Iterator[str]:
+def _effects(fit: Results, response: str) -> Iterator[str]:
     clear = [column for column in _standing_alone(fit) if fit.p_value[column] < 0.05]
     others = ", with the other terms held fixed" if len(fit.design.terms) > 1 else ""
     intervals = fit.conf_int()
@@ -43,7 +40,7 @@ def _effects(fit: "Fit", response: str) -> Iterator[str]:
         term, estimate = shorten(fit.names[column], _NAME), fit.coef[column]
         size, low, high = (number(value, 3, fit.digits) for value in (abs(estimate), *sorted(abs(intervals[column]))))
         change = f"{size} {'higher' if estimate > 0 else 'lower'}"
-        if _is_level(fit, column):
+        if fit.design.columns[column].levels:
             finding = f"For {term}, {response} averages {change} than at the reference level"
         else:
             unit = "day" if fit.names[column] in fit.design.dates else "unit"
@@ -53,18 +50,12 @@ def _effects(fit: "Fit", response: str) -> Iterator[str]:
         yield f"Those are the clearest of {count(len(clear))} such terms with p below 0.05."
 
 
-def _is_level(fit: "Fit", column: int) -> bool:
-    return not isinstance(fit.design, ArrayDesign) and bool(fit.design.columns[column].levels)
-
-
-def _standing_alone(fit: "Fit") -> list[int]:
+def _standing_alone(fit: Results) -> list[int]:
     """The coefficients that can be read one at a time: their columns are in no power, product or other term."""
     design = fit.design
     # Where a term is aliased, the terms that it repeats carry its effect too.
     carriers = {term for relation in fit.solution.relations for term in relation.weights}
-    if isinstance(design, ArrayDesign):
-        return [place for places in design.terms.values() for place in places if place not in carriers]
-    terms = design.plan.formula.terms
+    terms = list(design.variables.values())
     read = list(map(term_columns, terms))
     uses = Counter(name for names in read for name in names)
     return [
@@ -74,3 +65,9 @@ def _standing_alone(fit: "Fit") -> list[int]:
         if len(term := terms[column.term]) == 1 and not isinstance(term[0], Poly)
         if all(uses[name] == 1 for name in read[column.term])
     ]
+
+
+def strongest(fit: Results, columns: Sequence[int], most: int) -> list[int]:
+    """The `most` columns with the largest |t|, in the model's order; the first ones, if there is no t."""
+    strengths = np.nan_to_num(np.abs(fit.t_value[list(columns)]), nan=-1.0)
+    return sorted(columns[place] for place in np.argsort(-strengths, kind="stable")[:most])

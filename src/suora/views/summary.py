@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from suora.formula.design import INTERCEPT, FormulaDesign
+from suora.inference.prediction import Scores
+from suora.inference.results import Results
+from suora.numerics.solution import Method
 from suora.views.text import (
     ELLIPSIS,
     UNDEFINED,
@@ -19,9 +21,7 @@ from suora.views.text import (
     shorten,
     width,
 )
-
-if TYPE_CHECKING:
-    from suora import Fit, Scores
+from suora.wording import INTERCEPT
 
 _LINE = 100  # columns, for the equation
 _NAME = 48
@@ -31,7 +31,9 @@ _TABLE_TERMS = 100  # a longer table shows only its ends
 _HEAD, _TAIL = 30, 10
 
 
-def as_text(fit: "Fit") -> str:
+def as_text(fit: Results) -> str:
+    if fit.solution.method is Method.NONE:
+        return "\n".join((f"No fit of {fit.formula}", *fit.notes))
     parts = [plain(_title(fit)), _wrapped(_equation_pieces(fit))]
     if fit.working:
         parts.append(f"Working\n{working_grid(fit).text()}")
@@ -41,7 +43,7 @@ def as_text(fit: "Fit") -> str:
     return "\n\n".join(parts)
 
 
-def as_html(fit: "Fit") -> str:
+def as_html(fit: Results) -> str:
     parts = [f"<p><strong>{html_text(_title(fit))}</strong></p>", f"<p><code>{html_text(equation(fit))}</code></p>"]
     if fit.working:
         parts += ["<p><strong>Working</strong></p>", working_grid(fit).html()]
@@ -53,12 +55,12 @@ def as_html(fit: "Fit") -> str:
     return notebook_html("summary", parts)
 
 
-def equation(fit: "Fit") -> str:
+def equation(fit: Results) -> str:
     """The fitted equation on one line, as raw text. A long one ends in a count of the terms left out."""
     return " ".join(_equation_pieces(fit))
 
 
-def terms_grid(fit: "Fit") -> Grid:
+def terms_grid(fit: Results) -> Grid:
     """The coefficient table. A long one shows its ends."""
     columns, total = fit.terms_columns(), len(fit.names)
     abridged = total > _TABLE_TERMS
@@ -71,7 +73,7 @@ def terms_grid(fit: "Fit") -> Grid:
     return Grid(header[:size], [row[:size] for row in rows])
 
 
-def quality_grid(fit: "Fit") -> Grid:
+def quality_grid(fit: Results) -> Grid:
     """How well the model fits, each figure with what it means."""
     digits = fit.digits
     f_test = f"all slopes against none, on {count(fit.df_model)} and {count(fit.df_test)} degrees of freedom"
@@ -98,28 +100,28 @@ def quality_grid(fit: "Fit") -> Grid:
     return Grid((), [(label, value, "" if value == UNDEFINED else gloss) for label, value, gloss in rows], "<><")
 
 
-def working_grid(fit: "Fit") -> Grid:
+def working_grid(fit: Results) -> Grid:
     return Grid((), [(label, number(value, 8, fit.digits)) for label, value in fit.working.items()])
 
 
-def holdout_grid(train: "Scores", validation: "Scores", digits: float) -> Grid:
+def holdout_grid(train: Scores, validation: Scores, digits: float) -> Grid:
     """Scores on the rows fitted beside those on the rows held out."""
     labels = {"sse": "SSE", "mse": "MSE", "rmse": "RMSE", "mae": "MAE", "r": "r", "r2": "R-squared"}
     rows = [
-        (label, *(number(getattr(scores, key), 6, digits) for scores in (train, validation)))
+        (label, *(number(vars(scores)[key], 6, digits) for scores in (train, validation)))
         for key, label in labels.items()
     ]
     return Grid(("Score", "Train", "Validation"), rows)
 
 
-def _title(fit: "Fit") -> str:
+def _title(fit: Results) -> str:
     formula = " ".join((fit.formula or "").split())
     if 0 < len(formula) <= _FORMULA:
         return f"Least-squares fit: {formula}"
     return f"Least-squares fit of {shorten(fit.response, _NAME)}"
 
 
-def legend(fit: "Fit") -> Iterator[str]:
+def legend(fit: Results) -> Iterator[str]:
     if fit.df_model:
         yield "A slope is the change in the response for one more unit of its term, with the others held fixed."
     if references := list(_reference_levels(fit)):
@@ -131,18 +133,16 @@ def legend(fit: "Fit") -> Iterator[str]:
         yield "For every term, use fit.terms(), or --json on the command line."
 
 
-def _reference_levels(fit: "Fit") -> Iterator[str]:
+def _reference_levels(fit: Results) -> Iterator[str]:
     """The one level that has no term, for each factor whose other levels have."""
-    if not isinstance(fit.design, FormulaDesign):
-        return
     names = set(fit.names)
-    for factor, levels in zip(fit.design.plan.factors, fit.design.levels, strict=True):
+    for factor, levels in zip(fit.design.factors, fit.design.levels, strict=True):
         absent = {f"{factor.column}[{text}]" for text in levels.texts} - names
         if len(absent) == 1 and len(levels.texts) > 1:
             yield absent.pop()
 
 
-def _term_cells(fit: "Fit", row: Mapping[str, Any]) -> list[str]:
+def _term_cells(fit: Results, row: Mapping[str, Any]) -> list[str]:
     name, error, digits = shorten(row["term"], _NAME), row["std_error"], fit.digits
     if row["term"] in fit.aliased:
         return [name, "aliased", *[""] * 5]
@@ -172,7 +172,7 @@ def _share(value: float, digits: float) -> str:
     return number(value, max(4, nines + 2), digits)
 
 
-def _equation_pieces(fit: "Fit") -> list[str]:
+def _equation_pieces(fit: Results) -> list[str]:
     estimated = [index for index, value in enumerate(fit.coef) if not math.isnan(value)]
     pieces = [f"{shorten(fit.response, _NAME)} ="]
     for index in estimated[:_EQUATION_TERMS]:

@@ -1,1 +1,1 @@
-"""The solvers beside the plain one: textbook, constrained, wide and iterative."""
+"""The solvers beside the plain one: constrained, minimum-norm, iterative and textbook."""

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsmr
 
 from suora.errors import SuoraError
-from suora.numerics.accuracy import WANTED_DIGITS
 from suora.numerics.double_double import Floats, Mask
-from suora.numerics.solution import Solution
-from suora.numerics.solvers.matrix import Matrix
+from suora.numerics.normal_equations import WANTED_DIGITS
+from suora.numerics.solution import Method, Solution
+from suora.numerics.solvers.rows import WholeMatrix
 from suora.numerics.threads import serial_blas
 
 _OUT_OF_STEPS = (3, 6, 7)  # LSMR's codes for a condition number past its limit and for its last step
@@ -18,7 +19,9 @@ _FEWEST_STEPS, _MOST_STEPS = 200, 10_000
 _UNDETERMINED = 3  # digits; fewer mean that the answer depends on where the steps began
 
 
-def iterate(matrix: Matrix, response: int, scales: Floats, ridge: float = 0.0, start: Floats | None = None) -> Floats:
+def iterate(
+    matrix: WholeMatrix, response: int, scales: Floats, ridge: float = 0.0, start: Floats | None = None
+) -> Floats:
     """The slopes, by steps on the centred columns times `scales`, until rounding stops them."""
     x, n = matrix.predictors, len(matrix.responses)
     damping = math.sqrt(ridge) / matrix.unit * scales
@@ -50,27 +53,29 @@ class NotConverged(SuoraError):
     """LSMR ran out of steps."""
 
 
-def unit_scales(matrix: Matrix, kept: Mask | bool = True, ridge: float = 0.0) -> Floats:
+def unit_scales(matrix: WholeMatrix, kept: Mask | bool = True, ridge: float = 0.0) -> Floats:
     """Scales that give the kept columns one length, which speeds the steps, and the other columns none."""
     norms = np.hypot(matrix.norms, math.sqrt(ridge) / matrix.unit)
     return np.where((matrix.norms > 0) & kept, 1 / np.where(norms > 0, norms, 1.0), 0.0)
 
 
-def equal_scales(matrix: Matrix) -> Floats:
+def equal_scales(matrix: WholeMatrix) -> Floats:
     """Steps from zero on columns that keep their units lead to the shortest solution."""
     return (matrix.norms > 0) / (matrix.norms.max() or 1.0)
 
 
-def iterated_solution(matrix: Matrix, response: int, ridge: float) -> tuple[Solution, bool]:
-    """A solution whose digits come from a second run that begins elsewhere, and whether it is the only one."""
+def iterated_solution(matrix: WholeMatrix, response: int, ridge: float) -> Solution:
+    """A solution whose digits come from a second run that begins elsewhere."""
     n, n_varying = len(matrix.responses), int(np.count_nonzero(matrix.norms))
-    rank = min(n_varying + matrix.working.has_intercept, n)
+    rank = min(n_varying + matrix.change.has_intercept, n)
     random = np.random.default_rng(0)
 
     def from_two_starts(scales: Floats, direction: Floats) -> Solution:
         slopes = iterate(matrix, response, scales, ridge)
         length = np.linalg.norm(slopes / np.where(scales, scales, 1.0)) / (np.linalg.norm(direction) or 1.0)
-        return matrix.solution(response, [slopes, iterate(matrix, response, scales, ridge, length * direction)], rank)
+        return matrix.solution(
+            Method.ITERATIVE, response, [slopes, iterate(matrix, response, scales, ridge, length * direction)], rank
+        )
 
     def on_unit_columns() -> Solution:
         return from_two_starts(unit_scales(matrix, ridge=ridge), random.standard_normal(len(matrix.norms)))
@@ -78,19 +83,19 @@ def iterated_solution(matrix: Matrix, response: int, ridge: float) -> tuple[Solu
     def in_span_of_rows() -> Solution:
         return from_two_starts(equal_scales(matrix), matrix.centred(random.standard_normal(n)) @ matrix.predictors)
 
-    is_wide = n_varying + matrix.working.has_intercept > n
+    is_wide = n_varying + matrix.change.has_intercept > n
     if ridge:
         # Scaling leads the steps out of the span of the rows, where in wide data only the ridge can bring them back.
-        return _first_accurate((in_span_of_rows, on_unit_columns) if is_wide else (on_unit_columns,)), True
+        return _first_accurate((in_span_of_rows, on_unit_columns) if is_wide else (on_unit_columns,))
     scaled = None if is_wide else on_unit_columns()
     if scaled and scaled.digits >= _UNDETERMINED:
-        return scaled, True
+        return scaled
     try:
-        return in_span_of_rows(), False
+        return replace(in_span_of_rows(), is_unique=False)
     except NotConverged:
         if scaled is None:
             raise
-        return scaled, True
+        return scaled
 
 
 def _first_accurate(attempts: Sequence[Callable[[], Solution]]) -> Solution:

@@ -3,12 +3,20 @@
 Under weights, each row has been multiplied by the root of its weight, so the intercept's column holds those roots.
 """
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from suora.numerics.double_double import Floats
+from suora.numerics.double_double import Double, Floats, rounded
+from suora.numerics.linalg import remaining_length
+from suora.numerics.normal_equations import WANTED_DIGITS, digits_of
+from suora.numerics.solution import Solution
+from suora.numerics.solvers.rows import relative_error
+
+_ROUNDING_ALONE = 1e-13  # of the response: in an exact fit, a term with a smaller share has a coefficient of zero
 
 
 def closed_form(x: Floats, y: Floats, working: dict[str, Any]) -> Floats:
@@ -58,3 +66,46 @@ def svd(x: Floats, y: Floats, rank: int | None = None) -> Floats:
     """X = USVᵀ, with U and V orthonormal and S diagonal, so that w = VS⁻¹Uᵀy. Values of S past the rank are zeros."""
     u, s, vt = np.linalg.svd(x, full_matrices=False)
     return vt[:rank].T @ (u[:, :rank].T @ y / s[:rank])  # type: ignore[no-any-return]
+
+
+def with_coefficients(reference: Solution, coef: Floats) -> Solution:
+    """The solution that predicts by `coef`, with their SSE, and with their digits as measured against `reference`."""
+    assert reference.r is not None
+    change, kept, p = reference.change, reference.kept, len(coef)
+    floors = _floors(reference)
+    errors = np.abs(coef - reference.coef)
+    if not reference.residual_length:
+        # Only a coefficient that is reported as 0 may have its digits counted from more than its own size.
+        is_zero = (reference.coef == 0) & (errors <= _ROUNDING_ALONE * floors)
+        coef, floors = np.where(is_zero, 0.0, coef), floors * is_zero
+    unit = float(change.units[reference.response])
+    direction = np.zeros((len(change.units), 1))
+    direction[:p, 0], direction[reference.response] = np.where(kept, -coef * (change.term_units / unit), 0.0), 1.0
+    working_coef = -rounded(change.to_written @ Double.of(direction))[:p, 0]
+    departure = reference.r @ (working_coef - reference.working_coef)
+    error = relative_error(errors[kept], reference.coef[kept], floors[kept])
+    digits = digits_of(error + 10.0**-reference.digits)
+    is_exact = not reference.residual_length and digits >= WANTED_DIGITS
+    excess, model = 0.0 if is_exact else float(np.linalg.norm(departure)) * unit, reference.model_length
+    return replace(
+        reference,
+        coef=coef,
+        working_coef=working_coef,
+        effects=reference.effects + departure * unit,
+        residual_length=math.hypot(reference.residual_length, excess),
+        model_length=remaining_length(model, excess),
+        digits=digits,
+    )
+
+
+def _floors(solution: Solution) -> Floats:
+    """Each coefficient's standard error; in an exact fit, the size at which its term would be the whole response."""
+    if solution.residual_length:
+        return solution.unit_errors * (
+            float(solution.residual_length) / math.sqrt(max(solution.counts.n - solution.rank, 1))
+        )
+    change = solution.change
+    unit = change.units[solution.response]
+    norms = np.linalg.norm(solution.written_factor() / change.term_units, axis=0)
+    whole: Floats = np.linalg.norm(solution.effects / unit) / np.where(norms, norms, 1.0)
+    return whole * (unit / change.term_units)  # type: ignore[no-any-return]

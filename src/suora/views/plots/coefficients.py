@@ -1,35 +1,36 @@
 """The coefficients, with their confidence intervals."""
 
+import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from suora.errors import SuoraError
-from suora.model.pictures.residual_shapes import spreads, strongest
-from suora.model.pictures.scene import Scene
+from suora.inference.collinearity import Predictors
+from suora.inference.results import Results
 from suora.numerics.double_double import Floats
+from suora.numerics.linalg import row_lengths
 from suora.views.plots import style
 from suora.views.plots.points import lines
 from suora.views.plots.style import BLUE, INK, MUTED, PAPER, name
 from suora.views.plots.ticks import figure_text
+from suora.views.scene import Scene
+from suora.views.sentences import strongest
 from suora.views.text import count
 from suora.wording import listed, shown
-
-if TYPE_CHECKING:
-    from suora.model.result import Fit
 
 _MOST_COEFFICIENTS = 50
 _MOST_UNEQUAL = 20  # the longest interval's reach over a typical one's, past which the others are specks
 
 
-def slopes(fit: "Fit") -> range:
+def slopes(fit: Results) -> range:
     return range(int(fit.design.has_intercept), len(fit.names))
 
 
-def chosen_columns(fit: "Fit", terms: Any) -> list[int]:
+def chosen_columns(fit: Results, terms: Any) -> list[int]:
     """The places of the coefficients that `terms` names: one by one, or a factor or polynomial as a whole."""
     places = {**fit.design.terms, **{term: [place] for place, term in enumerate(fit.names)}}
     wanted = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str) else [terms]
@@ -76,15 +77,22 @@ def _intervals(ax: Axes, names: list[str], estimates: Floats, low: Floats, high:
     ax.spines["left"].set_visible(False)
 
 
-def is_lopsided(fit: "Fit", columns: Sequence[int] | None = None) -> bool:
+def is_lopsided(fit: Results, columns: Sequence[int] | None = None) -> bool:
     """Whether one interval would dwarf the others."""
     reaches = np.abs(fit.conf_int()[list(columns or slopes(fit))]).max(axis=1)
     reaches = reaches[np.isfinite(reaches)]
     return len(reaches) > 1 and bool(reaches.max() > _MOST_UNEQUAL * np.sort(reaches)[(len(reaches) - 1) // 2])
 
 
-def _text(fit: "Fit", estimate: float, low: float, high: float) -> str:
+def _text(fit: Results, estimate: float, low: float, high: float) -> str:
     if np.isnan(estimate):
         return "aliased"
     middle, *ends = (figure_text(value, fit.digits) for value in (estimate, low, high))
     return middle if np.isnan(low) else f"{middle}  ({ends[0]} to {ends[1]})"
+
+
+def spreads(fit: Results) -> Floats:
+    """The standard deviation of each written column, under the fit's weights."""
+    predictors = Predictors(fit.design, fit.solution, "standardised=True")
+    root_weight = float(predictors.constant @ predictors.axis)
+    return row_lengths(predictors.columns) * (math.sqrt(fit.n / max(fit.n - 1, 1)) / root_weight)

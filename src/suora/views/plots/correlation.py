@@ -1,22 +1,20 @@
 """The predictors' correlations as a heat map, with their variance inflation factors."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from suora.model.inference.collinearity import HIGH_VIF, correlation_columns, per_column, vif_columns
-from suora.model.pictures.scene import Scene
+from suora.inference.collinearity import HIGH_VIF, correlation_columns, per_column, vif_columns
+from suora.inference.results import Results
 from suora.views.plots import style
 from suora.views.plots.coefficients import slopes
 from suora.views.plots.points import lines
 from suora.views.plots.style import BLUE, INK, MUTED, PAPER, SMALL, VERMILION, name
+from suora.views.scene import Scene
 from suora.views.text import count, number
-
-if TYPE_CHECKING:
-    from suora.model.result import Fit
 
 _MOST_CORRELATED = 40
 _MOST_WRITTEN = 13  # columns whose correlations have room to be written in their cells
@@ -24,7 +22,7 @@ _DIVERGING = LinearSegmentedColormap.from_list("suora", [VERMILION, "#F7F7F7", B
 
 
 def draw(scene: Scene, ax: Any = None) -> Figure:
-    names, *columns = correlation_columns(scene.fit).values()
+    names, *columns = correlation_columns(scene.fit.design, scene.fit.solution).values()
     vifs, texts = _vif_of_each_column(scene.fit)
     kept = np.sort(np.argsort(-np.nan_to_num(vifs), kind="stable")[:_MOST_CORRELATED])
     ticks = [name(names[place], 24) for place in kept]
@@ -72,9 +70,9 @@ def _write_cells(ax: Axes, matrix: Any) -> None:
         ax.text(column, row, text, color=colour, fontsize=SMALL - (len(matrix) > 9), ha="center", va="center")
 
 
-def _vif_of_each_column(fit: "Fit") -> tuple[Any, list[str]]:
+def _vif_of_each_column(fit: Results) -> tuple[Any, list[str]]:
     """On the scale of one column's, and in words. The columns of one term share its generalised VIF."""
-    vifs, table = np.full(len(fit.names), np.nan), vif_columns(fit)
+    vifs, table = np.full(len(fit.names), np.nan), vif_columns(fit.design, fit.solution)
     texts = np.full(len(fit.names), "", dtype=object)
     for term, vif, df in zip(table["term"], table["vif"], table["df"], strict=True):
         places = fit.design.terms[term]

@@ -5,19 +5,23 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.special import ndtri
 
-from suora.model.pictures.cloud import sample_rows
-from suora.model.pictures.residual_shapes import cooks_contour, normal_scores, scale_location, trend
-from suora.model.pictures.scene import Scene
 from suora.numerics.double_double import Floats, Indices
 from suora.views.plots import style
 from suora.views.plots.callouts import name_points
 from suora.views.plots.points import DASHES, MOST_POINTS, sampling_note, scatter
 from suora.views.plots.style import MUTED, SMALL, VERMILION
+from suora.views.scene import Scene, sample_rows
 
 _LABELLED = 3
 _DISTANCES = (0.5, 1)
 _GUIDE: dict[str, Any] = {"color": MUTED, "linewidth": 0.9, "zorder": 2}
+
+_SMOOTHED_ROWS = 20_000
+_FEWEST_SMOOTHED = 20  # a trend through fewer rows shows mostly chance
+_TREND_POINTS = 60
+_SPAN = 0.75  # the share of the rows that shapes each point of a trend
 
 
 def draw(scene: Scene, ax: Any = None) -> Figure:
@@ -100,3 +104,48 @@ def _cooks_contours(ax: Axes, rank: int) -> None:
             ax.annotate(
                 f"D = {distance:g}", (right, sign * heights[-1]), (3, 0), color=VERMILION, fontsize=SMALL, **place
             )
+
+
+def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Local straight-line fits with tricube weights (Cleveland 1979); empty if there are too few rows."""
+    chosen = sample_rows(len(x), _SMOOTHED_ROWS, [])
+    x, y = x[chosen], y[chosen]
+    is_known = np.isfinite(y)
+    x, y = x[is_known], y[is_known]
+    distinct = np.unique(x)
+    if len(x) < _FEWEST_SMOOTHED or len(distinct) < 2:
+        return np.empty(0), np.empty(0)
+    if len(distinct) < _FEWEST_SMOOTHED // 2:
+        return distinct, np.array([y[x == value].mean() for value in distinct])
+    # The few outermost rows would steer the ends alone.
+    low, high = np.quantile(x, [0.005, 0.995], method="nearest")
+    grid = np.linspace(low, high, _TREND_POINTS)
+    offsets = (x - grid[:, None]) / np.ptp(x)
+    reach = np.quantile(np.abs(offsets), _SPAN, axis=1, keepdims=True) * 1.001 + 1e-12
+    weights = np.maximum(1 - np.abs(offsets / reach) ** 3, 0) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    centres = np.vecdot(weights, offsets)
+    offsets -= centres[:, None]
+    slopes = (weights * offsets) @ y / (np.vecdot(weights * offsets, offsets) + 1e-6 * reach[:, 0] ** 2)
+    return grid, weights @ y - slopes * centres
+
+
+def normal_scores(values: Floats, counts: Floats | None = None) -> Floats:
+    """Where each value would lie in a normal sample, at the plotting positions of R's `qqnorm`; NaN stays NaN."""
+    order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+    sizes = np.ones(len(order)) if counts is None else counts[order]
+    n = sizes.sum()
+    shift = 3 / 8 if n <= 10 else 1 / 2
+    scores = np.full(len(values), np.nan)
+    scores[order] = ndtri((np.cumsum(sizes) - (sizes - 1) / 2 - shift) / (n + 1 - 2 * shift))
+    return scores
+
+
+def scale_location(std_residuals: Floats) -> Floats:
+    """The root of a residual's size, which is far less skewed than the size itself."""
+    return np.sqrt(np.abs(std_residuals))
+
+
+def cooks_contour(distance: float, rank: int, leverages: Floats) -> Floats:
+    """The standardised residual at which a row of each leverage has the given Cook's distance."""
+    return np.sqrt(distance * rank * (1 - leverages) / leverages)

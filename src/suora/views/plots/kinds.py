@@ -2,22 +2,20 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from suora.errors import SuoraError
-from suora.model.pictures.curves import surface_grid
-from suora.model.pictures.scene import ROLES, Scene
+from suora.inference.results import Results
 from suora.views.plots import coefficients, correlation, diagnostics, lines, partial, squares, surface
 from suora.views.plots.points import Subject
+from suora.views.scene import ROLES, Scene, surface_grid
 from suora.wording import listed
 
-if TYPE_CHECKING:
-    from suora.model.pictures.guessing import Guess
-
-_GUESS_KINDS = ("fit", "squares", "surface")
+KINDS_OF_ROWS = ("fit", "squares", "surface")
 
 
 @dataclass(frozen=True)
@@ -68,14 +66,14 @@ def suitable(scene: Scene) -> list[str]:
     return [name for name, kind in KINDS.items() if kind.suits(scene)]
 
 
-def plot_fit(fit: Any, data: Any = None, y: Any = None, kind: str | None = None, **keywords: Any) -> Figure:
+def plot_fit(fit: Results, data: Any = None, y: Any = None, kind: str | None = None, **keywords: Any) -> Figure:
     """`Fit.plot`. The kind may stand in place of `y`, or of `data` if it needs no rows."""
     if kind is None and isinstance(y, str):
         y, kind = None, y
     elif kind is None and isinstance(data, str) and data in KINDS:
         data, kind = None, data
     scene = Scene(fit, data, y, **{role: keywords.pop(role, None) for role in ROLES})
-    name = usual_kind(scene, keywords) if kind is None else _checked(kind, suitable(scene))
+    name = usual_kind(scene, keywords) if kind is None else checked_kind(kind, suitable(scene))
     chosen = KINDS[name]
     if unknown := sorted(set(keywords) - {"ax", *chosen.keywords}):
         raise SuoraError(f"The {name} plot takes no {unknown[0]}=. It takes {listed(('ax', *chosen.keywords))}.")
@@ -87,31 +85,22 @@ def plot_fit(fit: Any, data: Any = None, y: Any = None, kind: str | None = None,
 
 def draw(scene: Scene, kind: str, **keywords: Any) -> Figure:
     with np.errstate(all="ignore"):
-        return KINDS[kind].draw(Subject.of_fit(scene, kind == "squares") if kind in _GUESS_KINDS else scene, **keywords)
-
-
-def plot_guess(guess: "Guess", data: Any, kind: str | None, ax: Any) -> Figure:
-    """`Guess.plot`."""
-    if kind is None and isinstance(data, str) and data in KINDS:
-        data, kind = None, data
-    scene = Scene(guess.line, data)
-    choices = [name for name in _GUESS_KINDS if KINDS[name].suits(scene)]
-    chosen = KINDS[_checked("fit" if kind is None else kind, choices)]
-    with np.errstate(all="ignore"):
-        return chosen.draw(Subject.of_guess(guess, guess.cloud if data is None else scene.cloud), ax=ax)
+        return KINDS[kind].draw(
+            Subject.of_fit(scene, kind == "squares") if kind in KINDS_OF_ROWS else scene, **keywords
+        )
 
 
 def usual_kind(scene: Scene, keywords: Mapping[str, Any]) -> str:
     if scene.data is None:
         return "coefficients"
-    has_depth = getattr(keywords.get("ax"), "name", "3d") == "3d" and "level" not in keywords
+    has_depth = (not isinstance(ax := keywords.get("ax"), Axes) or ax.name == "3d") and "level" not in keywords
     is_surface = (
         has_depth and KINDS["surface"].suits(scene) and np.isfinite(surface_grid(scene.fit, scene.cloud)[-1]).all()
     )
     return "surface" if is_surface else "fit"
 
 
-def _checked(kind: object, choices: list[str]) -> str:
+def checked_kind(kind: object, choices: list[str]) -> str:
     if isinstance(kind, str) and kind in choices:
         return kind
     problem = f"There is no plot of kind {kind!r}"

@@ -9,14 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from suora.model.pictures.cloud import factor_levels
-from suora.model.pictures.curves import Curve, Group, curve, groups_of, means
-from suora.model.statistics import t_quantile
+from suora.inference.statistics import t_quantile
 from suora.numerics.double_double import Floats, Indices
 from suora.views.plots import style
 from suora.views.plots.points import DASHES, MOST_MARKED, Subject, dashes, line_layer, point_style, scatter, weights_at
 from suora.views.plots.style import INK, MARKERS, MUTED, PALETTE, PAPER, VERMILION, Entry, name
 from suora.views.plots.ticks import write_out
+from suora.views.scene import Curve, Group, curve, groups_of, means
 
 _MOST_LEVELS = 40  # along an axis
 _BAND_ALPHA = 0.16
@@ -25,7 +24,7 @@ _BAND_ALPHA = 0.16
 def draw(subject: Subject, ax: Any = None, level: float = 0.95) -> Figure:
     t_quantile(level, 1)
     ax, cloud, shown = style.panel(ax), subject.cloud, subject.sample()
-    factors = sorted(factor_levels(subject.fit.design).items(), key=lambda pair: -len(pair[1]))
+    factors = sorted(subject.fit.design.factor_levels.items(), key=lambda pair: -len(pair[1]))
     names, sizes = tuple(column for column, _ in factors), [len(levels) for _, levels in factors]
     is_plain = bool(cloud.numbers or cloud.codes) and not set(cloud.numbers) & set(names)
     if is_plain and len(cloud.numbers) == 1 and math.prod(sizes) <= len(PALETTE):
@@ -87,7 +86,7 @@ def _group_points(ax: Axes, subject: Subject, x: Floats, shown: Indices, group: 
 def _against_levels(ax: Axes, subject: Subject, shown: Indices, factors: tuple[str, ...], level: float) -> None:
     """A strip of points for each level, with the fitted mean and its interval beside it."""
     fit, cloud, factor = subject.fit, subject.cloud, factors[0]
-    groups, texts = groups_of(fit, cloud, factors[1:]), factor_levels(fit.design)[factor]
+    groups, texts = groups_of(fit, cloud, factors[1:]), fit.design.factor_levels[factor]
     room = 0.8 / len(groups)
     jitter = np.random.default_rng(0).uniform(-0.3, 0.1, len(cloud)) * room
     entries: list[Entry] = []

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,17 +12,13 @@ from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
-from suora.model.pictures.cloud import Cloud, factor_levels, gather, number_columns, sample_rows
-from suora.model.pictures.scene import Scene
+from suora.inference.results import Results
 from suora.numerics.double_double import Floats, Indices
 from suora.views.plots.style import BLUE, MUTED, PAPER, name
 from suora.views.plots.ticks import figure_text
+from suora.views.scene import Cloud, Scene, gather, sample_rows
 from suora.views.summary import equation
-from suora.views.text import count, plain, sse_text
-
-if TYPE_CHECKING:
-    from suora.model.pictures.guessing import Guess
-    from suora.model.result import Fit
+from suora.views.text import count, plain
 
 MOST_POINTS = 5000
 MOST_MARKED = 150  # rows whose residuals are drawn one by one; more would be a blur
@@ -34,30 +30,25 @@ _TITLE = 62
 class Subject:
     """A fit or a guess among some rows."""
 
-    fit: "Fit"
+    fit: Results
     cloud: Cloud
     dates: frozenset[str]
     figures: str  # how well it does, in a line
-    best: "Fit | None" = None  # the fit to set a guess against
+    best: Results | None = None  # the fit to set a guess against
 
     @classmethod
     def of_fit(cls, scene: Scene, needs_weights: bool) -> "Subject":
         fit = scene.fit
-        cloud = gather(fit, scene.feed) if needs_weights else scene.cloud
+        cloud = gather(fit, scene.source) if needs_weights else scene.cloud
         figures = [f"n = {count(fit.n)}"]
         if not math.isnan(fit.r2):
             figures.append("R² > 0.999" if 0.999 < fit.r2 < 1 else f"R² = {figure_text(fit.r2, fit.digits)}")
         if not math.isnan(fit.sigma):
             figures.append(f"residual std. error = {figure_text(fit.sigma, fit.digits)}")
         other = f"Those figures are of the fitted rows, not of the {count(len(cloud))} given here." * (
-            len(cloud) != fit.census.n_rows
+            len(cloud) != fit.solution.counts.n_rows
         )
         return cls(fit, cloud, scene.dates, lines(",  ".join(figures), other))
-
-    @classmethod
-    def of_guess(cls, guess: "Guess", cloud: Cloud) -> "Subject":
-        least = f"; the least possible is {sse_text(guess.least_sse)}" if cloud is guess.cloud else ""
-        return cls(guess.line, cloud, guess.dates, f"SSE = {sse_text(cloud.sse)}{least}", guess.best)
 
     @property
     def adjective(self) -> str:
@@ -72,7 +63,7 @@ class Subject:
             return plain(text if is_ambiguous else text.replace("*", "×").replace(" -", " −"))
         if fit.formula and len(fit.formula) <= _TITLE:
             return plain(fit.formula)
-        columns = [*number_columns(fit.design), *factor_levels(fit.design)]
+        columns = [*fit.design.numeric_columns, *fit.design.factor_levels]
         named = " and ".join(name(column, 18) for column in columns) if 0 < len(columns) <= 2 else ""
         return f"{name(fit.response, 20)} against {named or f'{count(len(columns))} predictors'}"
 

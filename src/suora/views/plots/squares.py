@@ -7,11 +7,11 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from suora.model.pictures.curves import curve, groups_of
 from suora.numerics.double_double import Floats
 from suora.views.plots import style
 from suora.views.plots.points import MOST_MARKED, Subject, lines, sampling_note, scatter, weights_at
 from suora.views.plots.style import ORANGE, VERMILION, name
+from suora.views.scene import curve, groups_of
 from suora.views.text import sse_text
 
 _MOST_UNEQUAL = 8  # the ratio of the two ranges, past which equal axes would leave a sliver

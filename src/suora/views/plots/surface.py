@@ -10,12 +10,12 @@ from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.art3d import Line3DCollection
 
 from suora.errors import SuoraError
-from suora.model.pictures.curves import surface_grid
 from suora.numerics.double_double import Floats
 from suora.views.plots import style
 from suora.views.plots.points import MOST_MARKED, Subject, point_style, weights_at
 from suora.views.plots.style import BLUE, INK, MUTED, NORMAL, PAPER, SMALL, VERMILION, name
 from suora.views.plots.ticks import tick_texts, write_out
+from suora.views.scene import surface_grid
 
 _MOST_POINTS = 2000
 _SHEET = "#9AA7B2"

@@ -1,0 +1,1 @@
+"""Arrays, frames, streams, files and Dask collections, each as a `Source` of batches."""

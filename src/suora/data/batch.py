@@ -1,0 +1,216 @@
+"""What a source of tables delivers: batches of named columns, each either numbers or labels."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from suora.errors import SuoraError
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column of floats, integers or booleans in its own dtype, often a view of the caller's memory.
+
+    A value is missing where it is NaN or where `missing` is true. Dates, times and durations are int64
+    ticks (since 1970-01-01 UTC, for dates), and `ticks_per_day` is then their unit.
+    """
+
+    values: NDArray[Any]
+    missing: NDArray[np.bool_] | None = None
+    ticks_per_day: int | None = None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of categories: `codes` index `levels`, and -1 is missing. Some levels may have no rows.
+
+    Levels are text, or a frame's own numbers, booleans or dates. `declared` says that the user chose their
+    order; `numeric`, that the text of every level spells a number, so that they sort by value.
+    """
+
+    codes: NDArray[np.signedinteger[Any]]
+    levels: Sequence[Hashable]
+    declared: bool = False
+    numeric: bool = False
+
+
+Column = Numbers | Labels
+Kind = TypeVar("Kind", bound=Column)
+
+
+def label_text(level: Hashable) -> str:
+    """The text of a level, the same whether a frame holds it as 2008, 2008.0 or "2008"."""
+    if isinstance(level, float) and level.is_integer() and abs(level) < 2**63:
+        return str(int(level))
+    if isinstance(level, datetime):
+        return str(level).removesuffix(" 00:00:00")
+    return str(level)
+
+
+class Given(StrEnum):
+    """The column of a keyword that was given as values, not by name. Its text is what messages call it."""
+
+    WEIGHTS = "weights="
+    COUNTS = "counts="
+    CLUSTER = "cluster="
+    SECOND_CLUSTER = "the second cluster="
+
+
+class Roles(NamedTuple):
+    """What weights and groups the rows. The user gives each as a name or as values; a batch has them by name."""
+
+    weights: Any = None
+    counts: Any = None
+    clusters: tuple[Any, ...] = ()
+
+    @property
+    def weighting(self) -> tuple[Any, ...]:
+        return tuple(role for role in (self.weights, self.counts) if role is not None)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.weights is None and self.counts is None and not self.clusters
+
+    def map(self, function: Callable[[Any], Any]) -> "Roles":
+        """With a function of each role that is filled."""
+        weights, counts = (None if role is None else function(role) for role in (self.weights, self.counts))
+        return Roles(weights, counts, tuple(map(function, self.clusters)))
+
+
+NO_ROLES = Roles()
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns that a caller needs, named as the user wrote them."""
+
+    values: tuple[str, ...] = ()  # delivered in `Batch.values` as whatever they hold
+    labels: tuple[str, ...] = ()  # delivered in `Batch.labels` as categories, even if they hold numbers
+    numbers: frozenset[str] = frozenset()  # those of `values` known to be numbers or dates; text is an error
+    rest: bool = False  # every column not named here joins `values`, as a formula's `.` asks
+    unread: tuple[str, ...] = ()  # must exist and stay out of `rest`, as in `. - id`
+    verbatim: bool = False  # also deliver every column untouched, in `Batch.verbatim`
+
+    def __or__(self, other: "Request") -> "Request":
+        return replace(
+            self,
+            values=tuple(dict.fromkeys(self.values + other.values)),
+            labels=tuple(dict.fromkeys(self.labels + other.labels)),
+            numbers=self.numbers | other.numbers,
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows. Columns are keyed as the request spelt them; those of `rest`, by their own names."""
+
+    n_rows: int
+    values: Mapping[str, Column]
+    labels: Mapping[str, Labels]
+    locate: Callable[[int], str] = field(repr=False)  # a row of this batch as "row 17" or "line 19 of a.csv"
+    verbatim: Any = None  # a Polars frame
+    roles: Roles = NO_ROLES
+
+    def numbers(self, name: str) -> Numbers:
+        """A column of `values` that is known to hold numbers or dates."""
+        column = self.values[name]
+        assert isinstance(column, Numbers)
+        return column
+
+    def categories(self, name: str) -> Labels:
+        """A column that was asked for as labels, or turned out to hold them."""
+        column = self.labels.get(name) or self.values[name]
+        assert isinstance(column, Labels)
+        return column
+
+
+def rows_of(batch: Batch, rows: slice | NDArray[np.intp]) -> Batch:
+    """The chosen rows. Errors still name their places in the source."""
+    places: Any = range(batch.n_rows)[rows] if isinstance(rows, slice) else rows
+    return Batch(
+        len(places),
+        {name: _taken(column, rows) for name, column in batch.values.items()},
+        {name: _taken(column, rows) for name, column in batch.labels.items()},
+        lambda row: batch.locate(int(places[row])),
+        roles=batch.roles,
+    )
+
+
+def _taken(column: Kind, rows: slice | NDArray[np.intp]) -> Kind:
+    if isinstance(column, Labels):
+        return replace(column, codes=column.codes[rows])
+    assert isinstance(column, Numbers)
+    return replace(column, values=column.values[rows], missing=None if column.missing is None else column.missing[rows])
+
+
+def concatenated(batches: Sequence[Batch]) -> Batch:
+    """All the rows of at least one batch. Errors still name their places in the source."""
+    if len(batches) == 1:
+        return batches[0]
+    starts = list(accumulate((batch.n_rows for batch in batches), initial=0))
+    locators = [batch.locate for batch in batches]
+
+    def locate(row: int) -> str:
+        number = bisect_right(starts, row) - 1
+        return locators[number](row - starts[number])
+
+    values = {name: _column([batch.values[name] for batch in batches]) for name in batches[0].values}
+    labels = {name: _labels([batch.labels[name] for batch in batches]) for name in batches[0].labels}
+    return Batch(starts[-1], values, labels, locate, roles=batches[0].roles)
+
+
+def _column(parts: Sequence[Column]) -> Column:
+    """A part of the other kind has no values: the sources see to that."""
+    if any(isinstance(part, Labels) and len(part.levels) for part in parts):
+        return _labels([p if isinstance(p, Labels) else Labels(np.full(len(p.values), -1), ()) for p in parts])
+    return _numbers([p if isinstance(p, Numbers) else Numbers(np.full(len(p.codes), np.nan)) for p in parts])
+
+
+def _numbers(parts: Sequence[Numbers]) -> Numbers:
+    finest = max(part.ticks_per_day or 0 for part in parts)
+    gaps = [np.zeros(len(part.values), dtype=bool) if part.missing is None else part.missing for part in parts]
+    values = [part.values * (finest // part.ticks_per_day) if part.ticks_per_day else part.values for part in parts]
+    # The filler of a part with no values must not widen the type of the others.
+    filled = [part for part, gap in zip(values, gaps, strict=True) if not gap.all()]
+    joined = np.concatenate(values, dtype=np.result_type(*(filled or values)), casting="unsafe")
+    missing = np.concatenate(gaps)
+    return Numbers(joined, missing if missing.any() else None, finest or None)
+
+
+def _labels(parts: Sequence[Labels]) -> Labels:
+    places: dict[Hashable, int] = {}
+    codes = [
+        np.array([*(places.setdefault(level, len(places)) for level in part.levels), -1], np.int32)[part.codes]
+        for part in parts
+    ]
+    filled = [part for part in parts if len(part.levels)]
+    is_declared = any(part.declared and list(part.levels) == list(places) for part in filled)
+    return Labels(np.concatenate(codes), list(places), is_declared, bool(filled) and all(p.numeric for p in filled))
+
+
+def roles_of(weights: Any = None, counts: Any = None, cluster: Any = None) -> Roles:
+    """From the keywords of these names."""
+    return Roles(weights, counts, _groupings(cluster))
+
+
+def _groupings(cluster: Any) -> tuple[Any, ...]:
+    """One grouping, or two: as a pair of names or arrays, or as the columns of a matrix or frame."""
+    if cluster is None:
+        return ()
+    groupings: tuple[Any, ...] = (cluster,)
+    if hasattr(cluster, "shape") and len(cluster.shape) == 2:
+        groupings = (
+            tuple(cluster[name] for name in cluster.columns) if hasattr(cluster, "columns") else tuple(cluster.T)
+        )
+    elif isinstance(cluster, list | tuple) and len(cluster) <= 3 and all(hasattr(part, "__len__") for part in cluster):
+        groupings = tuple(cluster)
+    if len(groupings) not in (1, 2):
+        raise SuoraError(f"cluster= names {len(groupings)} groupings. Give one, or two for two-way clusters.")
+    return groupings

@@ -1,0 +1,190 @@
+"""The one way in: any `data` as a `Source`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from suora.data.arrays import Arrays, ArraySource, as_matrix, as_vector, columns_of_frame, require_rows
+from suora.data.batch import NO_ROLES, Batch, Column, Given, Labels, Request, Roles
+from suora.data.columns import UnusableColumn, is_a
+from suora.data.devices import ArrayDevice, device_matrix, is_on_device, to_host
+from suora.data.files.description import as_files, names_files
+from suora.data.frames import FrameSource, frame_of, is_table, table_kind
+from suora.data.source import Source, TableSource, is_dask
+from suora.data.streams import LazySource, StreamSource, require_same_columns
+from suora.errors import SuoraError
+
+_DESCRIBED_ROWS = 1000
+
+
+def open_table(data: Any, request: Request, roles: Roles = NO_ROLES, names: Mapping[str, str] | None = None) -> Source:
+    """Open `data` for the columns of a request, and those of the `roles`.
+
+    Columns are renamed from the request's spelling as `names` says; if that is None, to the source's own.
+    """
+    if is_dask(data):
+        return _open_dask_table(data, request, roles, names)
+    beside = None
+    if not roles.is_empty:
+        roles, beside = _named_roles(roles)
+        request |= _request_of(roles, is_given=False)
+    source = _table_source(data, request)
+    names = source.selection.names if names is None else names
+    source.renames = renames = {written: actual for written, actual in names.items() if written != actual}
+    source.roles, source.beside, source.kind = roles.map(lambda name: renames.get(name, name)), beside, table_kind(data)
+    return source
+
+
+def _table_source(data: Any, request: Request) -> TableSource:
+    if frame := frame_of(data):
+        return FrameSource(frame, request)
+    if names_files(data):
+        from suora.data.files.reader import FileSource
+
+        return FileSource(as_files(data), request)
+    if is_a(data, "polars", "LazyFrame"):
+        return LazySource(data, request)
+    if isinstance(data, Iterable) and not hasattr(data, "shape") and not isinstance(data, bytes):
+        return StreamSource(data, request, repeatable=isinstance(data, Sequence))
+    raise SuoraError(
+        f"The data is of type {type(data).__name__}, which has no named columns. "
+        "Give a path, a pandas, Polars or Arrow table, a dict of columns, or an iterable of such tables."
+    )
+
+
+def _named_roles(roles: Roles) -> tuple[Roles, Batch | None]:
+    """The column of each role, and a batch of those that were given as values."""
+    given = dict(zip(Given, (roles.weights, roles.counts, *roles.clusters), strict=False))
+    weights, counts, *clusters = (role if isinstance(role, str | None) else key for key, role in given.items())
+    named = Roles(weights, counts, tuple(clusters))
+    if not (arrays := {key: to_host(role) for key, role in given.items() if not isinstance(role, str | None)}):
+        return named, None
+    return named, next(_table_source(arrays, _request_of(named, is_given=True)).read())
+
+
+def _request_of(roles: Roles, is_given: bool) -> Request:
+    """The columns of the roles that were given as values, or of the others."""
+    numbers = tuple(name for name in roles.weighting if isinstance(name, Given) == is_given)
+    labels = tuple(name for name in roles.clusters if isinstance(name, Given) == is_given)
+    return Request(numbers, labels, frozenset(numbers))
+
+
+def _open_dask_table(data: Any, request: Request, roles: Roles, names: Mapping[str, str] | None) -> Source:
+    from suora.data.dask import DaskSource, only_columns, roles_without_rows, without_rows
+
+    template = open_table(without_rows(data), request, roles_without_rows(roles), names)
+    selection = template.selection
+    opener = partial(_open_partition, request, selection.names if names is None else names, selection.rest)
+    source = DaskSource(opener, only_columns(data, {*selection.names.values(), *selection.rest}), None, roles, template)
+    source.selection = selection
+    return source
+
+
+def _open_partition(
+    request: Request, names: Mapping[str, str], rest: tuple[str, ...], data: Any, y: None, roles: Roles
+) -> Source:
+    source = open_table(data, request, roles, names)
+    require_same_columns(source.selection.rest, rest, "this part")
+    return source
+
+
+def open_arrays(x: Any, y: Any, roles: Roles = NO_ROLES, names: tuple[str, ...] | None = None) -> Source:
+    """Open X, and y if given. Of a data frame X, all columns are taken, or those `names`."""
+    kind, device = "polars", None
+    if type(x) is np.ndarray:
+        x = as_matrix("X", x)
+    elif is_table(x) or isinstance(x, dict):
+        kind, x = table_kind(x), columns_of_frame("X", x, names)
+    elif is_dask(x):
+        return open_dask_arrays(partial(open_arrays, names=names), x, y, roles)
+    elif is_on_device(x):
+        device, x = ArrayDevice.of(x), device_matrix("X", x)
+        device.require_usable()
+    else:
+        x = as_matrix("X", x)
+    n_rows = x.shape[0]
+    if y is not None:
+        y = as_matrix("y", y) if device is None and type(y) is np.ndarray else _matrix_beside(device, "y", y)
+        if y.shape[0] != n_rows:
+            require_rows("y", y.shape[0], n_rows)
+    if roles is NO_ROLES or roles.is_empty:
+        return ArraySource(Arrays(x, y), kind)
+    if any(isinstance(given, str) for given in (*roles.weighting, *roles.clusters)):
+        raise SuoraError("A fit on arrays has no columns to name. Give weights, counts and clusters as arrays.")
+    weights = None if roles.weights is None else _vector_beside(device, "weights", roles.weights, n_rows)
+    counts = None if roles.counts is None else _vector_beside(device, "counts", roles.counts, n_rows)
+    beside = _named_roles(Roles(clusters=roles.clusters))[1]
+    clusters = () if beside is None else tuple(beside.labels.values())
+    for labels in clusters:
+        require_rows("cluster", len(labels.codes), n_rows)
+        if n_rows and labels.codes.min() < 0:
+            raise SuoraError(f"cluster is missing at row {labels.codes.argmin()}. Give every row a cluster.")
+    return ArraySource(Arrays(x, y, weights, counts, clusters), kind)
+
+
+def _matrix_beside(device: ArrayDevice | None, label: str, values: Any) -> Any:
+    """Values as a matrix in the same place as X."""
+    if device is None:
+        return as_matrix(label, to_host(values))
+    return device_matrix(label, values) if device.holds(values) else device.put(as_matrix(label, to_host(values)))
+
+
+def _vector_beside(device: ArrayDevice | None, label: str, values: Any, n_rows: int) -> Any:
+    if device is not None and device.holds(values) and values.shape in ((n_rows,), (n_rows, 1)):
+        return device.floats(device_matrix(label, values)[:, 0])
+    vector = as_vector(label, to_host(values), n_rows)
+    return vector if device is None else device.put(vector)
+
+
+def open_dask_arrays(opener: Callable[[Any, Any, Roles], Source], x: Any, y: Any, roles: Roles) -> Source:
+    """`opener` opens the pieces of one partition."""
+    from suora.data.dask import DaskSource, roles_without_rows, without_rows
+
+    return DaskSource(opener, x, y, roles, opener(without_rows(x), np.empty(0), roles_without_rows(roles)))
+
+
+def input_paths(data: Any) -> list[str]:
+    """The absolute paths of the files behind `data`, if there are any."""
+    return [file.path for file in as_files(data).files] if names_files(data) else []
+
+
+def describe(data: Any) -> list[tuple[str, str]]:
+    """Each named column, and what a sample says that it holds: "number", "date", "text" or "identifier".
+
+    A column that no formula could use is left out.
+    """
+    if names_files(data):
+        from suora.data.files.reader import open_file
+        from suora.data.files.text import TextTable
+
+        files = as_files(data)
+        table = open_file(files.files[0], files.options, ())
+        if isinstance(table, TextTable):
+            return [(name, _text_kind(*counts) if kind == "text" else kind) for name, kind, counts in table.columns()]
+        data = table.head(_DESCRIBED_ROWS)
+    elif is_a(data, "polars", "LazyFrame"):
+        data = data.head(_DESCRIBED_ROWS).collect()
+    elif isinstance(data, list | tuple) and data:
+        data = data[0]
+    frame = frame_of(data)
+    if frame is None:
+        raise SuoraError(f"The columns of a {type(data).__name__} cannot be listed. Give a path or a table.")
+    described = []
+    for position, name in enumerate(frame.names):
+        with suppress(UnusableColumn):
+            described.append((name, _kind(frame.column(position, False))))
+    return described
+
+
+def _kind(column: Column) -> str:
+    if isinstance(column, Labels):
+        codes = column.codes[column.codes >= 0][:_DESCRIBED_ROWS]
+        return _text_kind(len(np.unique(codes)), len(codes))
+    return "date" if column.values.dtype.kind == "M" else "number"
+
+
+def _text_kind(n_levels: int, n_rows: int) -> str:
+    return "identifier" if n_rows > 2 and n_levels > 0.8 * n_rows else "text"

@@ -1,0 +1,1 @@
+"""`fit` and the `Fit`; accumulators, groups and windows; notes, saving and loading."""

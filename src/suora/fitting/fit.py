@@ -1,0 +1,221 @@
+"""`suora.fit`, and the `Fit` that it returns."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+import numpy as np
+
+from suora.data.batch import Roles, roles_of
+from suora.data.frames import make_table, table_kind
+from suora.data.opening import open_arrays
+from suora.data.source import Source
+from suora.design.arrays import ArrayDesign
+from suora.design.design import Design
+from suora.errors import SuoraError, announce
+from suora.fitting.notes import data_notes, solution_notes
+from suora.fitting.options import DEFAULTS, Options, checked_options
+from suora.fitting.passes import Passes, require_fittable
+from suora.fitting.routes import only_solution, solutions_of, solutions_of_moments
+from suora.inference.prediction import Scores, predict, predict_interval, score_source
+from suora.inference.results import Results
+from suora.numerics.moments import Moments
+from suora.numerics.solution import Method, Solution
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from suora.inference.hypotheses import FTest
+    from suora.views.findings import Findings
+
+
+class Fit(Results):
+    """A fitted model. It holds no rows, so whatever needs rows takes them: `data`, or `X, y`.
+
+    Most of what it can do is loaded when it is first used, so that a program pays only for what it calls.
+    """
+
+    def predict(self, data: Any) -> Any:
+        """One fitted value for each row; NaN where an input is missing or the row breaks an aliased relation."""
+        return predict(self.design, self.solution, data)
+
+    def predict_interval(
+        self, data: Any, kind: Literal["prediction", "confidence"] = "prediction", level: float = 0.95
+    ) -> Any:
+        """A table of `fitted`, `lower` and `upper`: for a new observation of weight one, or for the mean."""
+        return predict_interval(self.design, self.solution, data, kind, level)
+
+    def score(self, data: Any, y: Any = None) -> Scores:
+        """How well the model predicts these rows, each counted once."""
+        return score_source(self.design, self.solution, self.design.open(data, y))
+
+    def observations(
+        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None, cluster: Any = None
+    ) -> Any:
+        """A table of each fitted row's residual and influence. Keywords that `fit` took as values are given again."""
+        from suora.inference.influence import observation_columns
+
+        source = self.fitted_rows(data, y, roles_of(weights, counts, cluster))
+        return make_table(observation_columns(self.design, self.solution, source), table_kind(data), index_of=data)
+
+    def check(
+        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None, cluster: Any = None
+    ) -> "Findings":
+        """What is wrong with the fit, if anything, and what to try next. It takes the rows as `observations` does."""
+        from suora.inference.checks import check
+        from suora.views.findings import Findings
+
+        return Findings(
+            check(self.design, self.solution, self.fitted_rows(data, y, roles_of(weights, counts, cluster)))
+        )
+
+    def correlation(self) -> Any:
+        """A table of the predictors' correlations, under the fit's weights."""
+        from suora.inference.collinearity import correlation_columns
+
+        return make_table(correlation_columns(self.design, self.solution), self.table_kind)
+
+    def vif(self, explain: bool = False) -> Any:
+        """A table of variance inflation factors; `explain` adds the approximate relation behind each high one."""
+        from suora.inference.collinearity import vif_columns
+
+        return make_table(vif_columns(self.design, self.solution, explain), self.table_kind)
+
+    def anova(self, type: int = 2) -> Any:
+        """A table of each term's sum of squares and F: in order (type 1, classical), or after the others (type 2)."""
+        from suora.inference.hypotheses import anova_columns
+
+        return make_table(anova_columns(self.design, self.solution, type), self.table_kind)
+
+    def test(self, hypothesis: str | Sequence[str]) -> "FTest":
+        """The Wald test, under the fit's `vcov`, of linear equations such as "a = b, 2 * c = 1"."""
+        from suora.inference.hypotheses import wald_test
+
+        return wald_test(self.design, self.solution, hypothesis)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, which `suora.load` reads."""
+        from suora.fitting.saving import save
+
+        save(self, path)
+
+    def plot(self, data: Any = None, y: Any = None, kind: str | None = None, **keywords: Any) -> "Figure":
+        """A Matplotlib figure; without `kind`, the one that suits the model."""
+        from suora.views.plots.kinds import plot_fit
+
+        return plot_fit(self, data, y, kind, **keywords)
+
+    def report(self, *data_and_path: Any, **keywords: Any) -> None:
+        """Write one self-contained HTML file: `report(data, path)`, or `report(X, y, path)`."""
+        from suora.views.report import write_report
+
+        write_report(self, *data_and_path, **keywords)
+
+    def __repr__(self) -> str:
+        from suora.views.summary import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str | None:
+        from suora.views.summary import as_html
+
+        return None if self.solution.method is Method.NONE else as_html(self)
+
+
+def build_fit(
+    design: Design, solution: Solution, source: Source, notes: Iterable[str], working: Mapping[str, float] | None = None
+) -> Fit:
+    """`notes` are on the solution, and follow those on the reading and on the rows. None of them has warned yet."""
+    notes = (*source.notes, *data_notes(design, solution.counts), *notes)
+    return Fit(design, solution, notes, source.roles, source.kind, working or {})
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a model that `Fit.save` wrote."""
+    from suora.fitting.saving import read_model
+
+    return Fit(**vars(read_model(path)))
+
+
+def fit(
+    formula: Any = None,
+    data: Any = None,
+    *,
+    X: Any = None,
+    y: Any = None,
+    intercept: bool = True,
+    weights: Any = None,
+    counts: Any = None,
+    vcov: str = "classical",
+    lags: int | None = None,
+    cluster: Any = None,
+    method: str = "auto",
+    ridge: float = 0.0,
+    positive: bool = False,
+) -> Fit:
+    """Fit by least squares: `fit("y ~ a + b", data)` or `fit(X, y)`.
+
+    `data` is a path or glob, a data frame, a dict of columns or an iterable of those. `weights` are precision
+    weights and `counts` frequencies, each a column's name or one value a row. `vcov` is "classical", "HC0" to
+    "HC3", or "HAC" with `lags`; `cluster` gives one or two groupings instead. `method` names a textbook route.
+    `ridge` penalises the squared slopes, and `positive` holds them non-negative.
+    """
+    options = checked_options(weights, counts, vcov, lags, cluster, method, ridge, positive)
+    source, design = open_model(formula if X is None else X, data if y is None else y, intercept, options.roles)
+    fitted = fit_source(source, design, options)
+    announce(fitted.notes)
+    return fitted
+
+
+def open_model(first: Any, second: Any, intercept: bool, roles: Roles) -> tuple[Source, Design]:
+    """A formula and its data, or X and y."""
+    if first is None or second is None:
+        raise SuoraError('Give a formula and data, as in fit("y ~ x", "data.csv"), or two arrays, as in fit(X, y).')
+    if not isinstance(first, str):
+        return open_arrays(first, second, roles), ArrayDesign(bool(intercept))
+    if not intercept:
+        raise SuoraError('intercept=False is for arrays. In a formula, write "y ~ 0 + x" instead.')
+    from suora.design.formula import open_formula
+
+    source, design = open_formula(first, second, roles)
+    return source, design.standardised(source)
+
+
+@np.errstate(all="ignore")
+def fit_source(source: Source, design: Design, options: Options) -> Fit:
+    """The fit of a source that has one response."""
+    if options.method != "auto" and not source.repeatable:
+        source = source.holding()
+    if is_robust := options.is_robust:
+        source.require_repeatable("A robust or clustered standard error")
+    passes = Passes(source, design)
+    design, working = passes.design, None
+    solution = reference = only_solution(solutions_of(passes, options))
+    notes: Iterable[str] = solution_notes(design, solution, options)
+    if options.method != "auto":
+        from suora.fitting.textbook import TextbookRoutes
+
+        routes = TextbookRoutes(passes, solution)
+        (solution, working, _), reference = routes.solve(options.method), routes.reference
+        notes = routes.notes(solution)
+    if is_robust and passes.moments is not None and reference.r is not None:
+        from suora.inference.sandwich import require_enough_clusters, require_enough_rows, sandwich
+
+        require_enough_rows(solution.counts.n, options.lags)
+        is_clustered, columns = bool(options.roles.clusters), source.roles.clusters
+        found = sandwich(passes.moments, passes, reference, design.n_dense, options.vcov, options.lags, is_clustered)
+        require_enough_clusters(found.n_clusters, columns)
+        solution = replace(solution, covariance=found.covariance(options.vcov, options.lags, columns))
+        notes = (*notes, *found.notes(design.names, reference, options.vcov, options.lags))
+    return build_fit(design, solution, source, notes, working)
+
+
+@np.errstate(all="ignore")
+def fit_moments(moments: Moments, source: Source, options: Options = DEFAULTS) -> Fit:
+    """The fit of rows that cannot be read again. `source` gives the notes on the reading, the roles and the kind."""
+    if options.method != "auto":
+        raise SuoraError(f'method="{options.method}" needs the rows, which are not kept here. Use method="auto".')
+    require_fittable(moments)
+    design, solution = cast(Design, moments.basis), only_solution(solutions_of_moments(moments, None, options))
+    return build_fit(design, solution, source, solution_notes(design, solution, options))

@@ -1,0 +1,134 @@
+"""The sentences on everything that a user should know of a fit."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+
+from suora.design.design import Design
+from suora.errors import Caution
+from suora.fitting.options import Options
+from suora.numerics.moments import RowCounts
+from suora.numerics.normal_equations import WANTED_DIGITS
+from suora.numerics.solution import Method, Relation, Solution
+from suora.wording import counted, listed, relation_text, shown
+
+_MOST_NAMED = 10
+_ROUGH_SSE = 1e-3
+
+
+def data_notes(design: Design, counts: RowCounts) -> Iterator[str]:
+    """On the rows and columns, whatever the solver."""
+    if counts.n_dropped:
+        missing = [f"{name}: {count:,}" for name, count in counts.missing.items() if count]
+        columns = ", ".join(missing[:_MOST_NAMED]) + (", ..." if len(missing) > _MOST_NAMED else "")
+        yield f"{counted(counts.n_dropped, 'row')} with missing values left out ({columns})."
+    if counts.n_weightless:
+        yield f"{counted(counts.n_weightless, 'row')} with a weight or count of zero left out."
+    if design.dates:
+        yield f"Dates and times ({listed(design.dates)}) are in days since 1970-01-01, and durations in days."
+    for factor, levels in zip(design.factors, design.levels, strict=True):
+        if len(levels.texts) == 1:
+            yield Caution(
+                f"Column {shown(factor.column)} is {shown(levels.texts[0])} in every row used, "
+                "so there is no other level to compare it with."
+            )
+        if groups := levels.lookalikes():
+            yield Caution(
+                f"Column {shown(factor.column)} has levels that look alike and are kept apart: "
+                f"{'; '.join(map(listed, groups[:_MOST_NAMED]))}. If they mean the same, spell them the same."
+            )
+
+
+def solution_notes(design: Design, solution: Solution, options: Options) -> Iterator[str]:
+    """On how the coefficients were found, and on aliased terms, undefined figures and lost digits."""
+    is_constrained = options.ridge or options.positive
+    if solution.method is Method.ITERATIVE and design.n_columns <= solution.counts.n:
+        yield from _iteration_notes(design, solution)
+    elif solution.r is None and not is_constrained:
+        yield Caution(
+            f"There are more terms ({design.n_columns:,}) than rows ({solution.counts.n:,}), so many sets of slopes "
+            f"fit {'equally well' if solution.residual_length else 'exactly'}. These are the minimum-norm solution, "
+            "and have no standard errors or tests. To predict new rows, try ridge= or fewer terms."
+        )
+    if is_constrained:
+        yield from _constraint_notes(design, solution, options)
+    if solution.relations:
+        yield from _aliasing_notes(design, solution.relations)
+    if not solution.total_length:
+        undefined = "R² is" if solution.r is None else "R², F and the tests are"
+        yield f"The response {design.response} does not vary, so {undefined} undefined."
+    if solution.r is not None:
+        if solution.counts.n <= solution.rank:
+            yield "There are no more rows than coefficients, so standard errors and tests are undefined."
+        elif solution.total_length and not solution.residual_length:
+            yield (
+                "The fit is exact: the residuals are no larger than the rounding of the data. "
+                "The SSE is given as 0, and t, F and the likelihood are undefined."
+            )
+        if solution.rank == solution.spans_constant:
+            yield "The model holds only a constant, so it has no F test."
+    if solution.digits < WANTED_DIGITS:
+        yield Caution(
+            f"The coefficients can be vouched for to only {solution.digits:g} digits, as the terms are close to "
+            "collinear. Drop or combine the terms that overlap."
+        )
+    for term, weights in solution.near_relations().items():
+        # High powers always lean on lower ones, and the shifted basis has already dealt with that.
+        if weights and design.columns[term].degree < 2:
+            yield (
+                f"{design.names[term]} is very nearly {relation_text(weights, design.names)}. It is kept, but the "
+                "data can hardly tell these terms apart; if the relation is meant to be exact, leave one out."
+            )
+    if solution.sse_error > _ROUGH_SSE:
+        yield Caution(
+            "The SSE and the standard errors may have fewer than 3 correct digits, as the residuals are tiny beside "
+            "the largest terms or rows. Look for extreme rows, and for terms that overlap."
+        )
+
+
+def _aliasing_notes(design: Design, relations: Sequence[Relation]) -> Iterator[str]:
+    for relation in relations[:_MOST_NAMED]:
+        name, others = design.names[relation.term], relation_text(relation.weights, design.names)
+        if relation.is_exact:
+            yield Caution(
+                f"{name} is aliased: {name} = {others} to within rounding, "
+                "so it adds nothing to the terms before it and has no coefficient."
+            )
+        else:
+            yield Caution(
+                f"{name} is treated as aliased, and has no coefficient: it differs from {others} by too little to "
+                "measure beside the largest rows. Look for extreme values and weights."
+            )
+    if rest := relations[_MOST_NAMED:]:
+        yield Caution(f"More terms are aliased: {listed([design.names[relation.term] for relation in rest])}.")
+
+
+def _iteration_notes(design: Design, solution: Solution) -> Iterator[str]:
+    yield (
+        f"The moments of {design.n_columns:,} terms would not fit in memory, so the slopes were found by iteration. "
+        "There are no standard errors or tests, and the rank is an upper bound."
+    )
+    if solution.rank < design.n_columns:
+        yield f"Terms that do not vary are given a coefficient of 0: {listed(_slopes_of_zero(design, solution))}."
+    if not solution.is_unique:
+        yield Caution("Some terms determine others, so of the slopes that fit equally these are the shortest.")
+
+
+def _slopes_of_zero(design: Design, solution: Solution) -> list[str]:
+    first = int(design.has_intercept)
+    return list(compress(design.names[first:], solution.coef[first:] == 0))
+
+
+def _constraint_notes(design: Design, solution: Solution, options: Options) -> Iterator[str]:
+    if options.ridge:
+        yield (
+            f"A ridge of {options.ridge:g} shrinks the slopes towards 0. The estimates are biased, so they have no "
+            "standard errors or tests."
+        )
+    if options.positive:
+        held = _slopes_of_zero(design, solution)
+        note = f"The slopes are held non-negative, which keeps {listed(held) if held else 'none of them'} at 0."
+        if solution.r is not None:
+            note += " Standard errors are those of the terms left free, as if these had been chosen beforehand."
+        elif not options.ridge:
+            note += " With more terms than rows, other slopes may fit as well, and there are no standard errors."
+        yield note

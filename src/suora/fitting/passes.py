@@ -1,0 +1,172 @@
+"""The first pass over a source, which learns the design and takes the moments, and the further ones."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from suora.data.arrays import ArraySource, is_sparse
+from suora.data.source import Source
+from suora.design.design import Design
+from suora.errors import SuoraError
+from suora.numerics.design_matrix import AnotherPass, DesignMatrix
+from suora.numerics.double_double import MOST_SPLITS, Indices
+from suora.numerics.moments import Moments, RowCounts
+from suora.numerics.normal_equations import NO_VERDICTS, Verdicts
+from suora.numerics.precision import ONE_PASS_SPLITS, SMALL_VALUES, factored, foreseen_splits, solve
+from suora.numerics.solvers.rows import WholeMatrix
+from suora.wording import shown
+
+Result = TypeVar("Result")
+
+# A solve holds about eight p x p matrices: 1.6 GB and 14 GB. A dense X that has more columns is itself about as large.
+MOST_SPARSE_TERMS, MOST_DENSE_TERMS = 5_000, 15_000
+_TELLING_ROWS = 10_000
+_MOST_JUDGED_IN_BATCHES = 64  # columns; to solve every batch of a wider model would cost more than its moments
+_RESPONSE = ""  # among the names of columns, none of which is empty
+
+
+class Passes:
+    """The rows of a fit, as an `AnotherPass`. `moments` is None for arrays too wide to have any."""
+
+    def __init__(self, source: Source, design: Design) -> None:
+        self.source, self.matrix = source, None  # while there is only one batch, later passes need not read it again
+        self.moments: Moments | None
+        if isinstance(source, ArraySource):
+            self.matrix = matrix = design.learn(source.arrays)
+            self.design = cast(Design, matrix.basis)
+            self.moments = None if self._is_too_wide(source.arrays.x) else _checked(matrix.moments(), matrix)
+        else:
+            self._splits, self._n_batches = None if source.is_slow_to_read else 0, 0
+            of_batch = self._first_moments if source.is_local else _plain_moments
+            self.moments = source.total(partial(of_batch if source.repeatable else one_pass_moments, design))
+            self.design = cast(Design, self.moments.basis)
+        if self.moments is not None:
+            require_fittable(self.moments)
+
+    def _is_too_wide(self, x: Any) -> bool:
+        assert self.matrix is not None
+        if x.shape[1] < self.matrix.n_rows and x.shape[1] <= MOST_SPARSE_TERMS:
+            return False
+        is_huge = x.shape[1] > (MOST_SPARSE_TERMS if is_sparse(x) else MOST_DENSE_TERMS)
+        return bool(self.matrix.n_rows) and (is_huge or self.design.n_columns > self.matrix.row_counts().n)
+
+    def _first_moments(self, design: Design, batch: Any) -> Moments:
+        """In the precision that the first long batch suggests, which usually spares a slow source a second reading."""
+        matrix, moments = _moments_of(design, self._splits or 0, batch)
+        self.matrix, self._n_batches = None if self._n_batches else matrix, self._n_batches + 1
+        if self._splits is not None or matrix.n_rows < _TELLING_ROWS:
+            return moments
+        try:
+            self._splits = foreseen_splits(moments)
+        except SuoraError:  # a reference level may come later
+            self._splits = 1
+        return matrix.moments(self._splits) if self._splits else moments
+
+    def total(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        if self.matrix is not None:
+            return function(self.matrix, *arguments)
+        return self.source.total(partial(_of_batch, function, arguments, self.design))
+
+    def take(self, problems: Indices) -> AnotherPass:
+        raise NotImplementedError("These are the rows of one problem.")
+
+    def whole_matrix(self) -> WholeMatrix:
+        """Every row in memory at once."""
+        matrices = list(map(self.design.matrix, self.source.batches())) if self.matrix is None else [self.matrix]
+        return WholeMatrix.of(matrices, self.design.has_intercept, self.design.n_columns)
+
+
+@np.errstate(all="ignore")
+def _of_batch(function: Callable[..., Result], arguments: tuple[Any, ...], design: Design, batch: Any) -> Result:
+    return function(design.matrix(batch), *arguments)
+
+
+def _plain_moments(design: Design, batch: Any) -> Moments:
+    return _moments_of(design, 0, batch)[1]
+
+
+@np.errstate(all="ignore")
+def _moments_of(design: Design, splits: int, batch: Any) -> tuple[DesignMatrix, Moments]:
+    """A batch in the basis that is learned from it, and its moments."""
+    matrix = design.learn(batch, is_screened=bool(splits))
+    moments = matrix.moments(MOST_SPLITS if splits and matrix.n_rows * matrix.n_dense <= SMALL_VALUES else splits)
+    if not splits and not np.isfinite(moments.noise).all():
+        matrix = design.learn(batch)
+        moments = matrix.moments()
+    return matrix, _checked(moments, matrix)
+
+
+def _checked(moments: Moments, matrix: DesignMatrix) -> Moments:
+    if not math.isfinite(moments.noise.dot(moments.noise)):
+        matrix.require_finite()
+        raise SuoraError(
+            "A few values or weights are so much larger than the rest that their squares overflow. "
+            "Look for placeholders such as 1e300, and mark them as missing."
+        )
+    return moments
+
+
+@np.errstate(all="ignore")
+def one_pass_moments(design: Design, batch: Any) -> Moments:
+    """For rows that will not be seen again: extended moments, and what the rows say while they are at hand.
+
+    A relation that holds in all the rows holds in each batch. So a column that this batch's rows show to be
+    independent is so in the whole, whatever the norms of the whole may suggest.
+    """
+    matrix, moments = _moments_of(design, ONE_PASS_SPLITS, batch)
+    design = cast(Design, matrix.basis)
+    if matrix.n_rows > 1 and design.n_basis <= _MOST_JUDGED_IN_BATCHES:
+        with suppress(SuoraError):  # a reference level may come later
+            moments.independent = _independent_columns(design, moments, matrix)
+    moments.basis = design.with_shifts(
+        design.shifts._replace(rounding=design.shifts.rounding * matrix.inexact_inputs())
+    )
+    return moments
+
+
+def _independent_columns(design: Design, moments: Moments, matrix: DesignMatrix) -> frozenset[str]:
+    if not design.names:
+        return frozenset()
+    equations = factored(moments.plain())
+    if not equations.cholesky.is_clear and matrix.n_rows > design.n_columns:
+        equations = solve(moments, matrix)
+    # A level's column means something else in a batch that has other levels.
+    names = {
+        column.name
+        for column, kept in zip(design.columns, equations.cholesky.kept, strict=False)
+        if kept and not column.levels
+    }
+    return frozenset(names if equations.is_exact_fit(design.n_columns) else {*names, _RESPONSE})
+
+
+def verdicts_of_batches(moments: Moments) -> Verdicts:
+    """What `one_pass_moments` found, for the columns of the whole."""
+    if not moments.independent:
+        return NO_VERDICTS
+    design = cast(Design, moments.basis)
+    is_independent = [name in moments.independent for name in (*design.names, _RESPONSE)]
+    size = len(design.change_of_basis(moments.norms).units) if not design.has_intercept else len(is_independent)
+    return Verdicts(independent=np.array([*is_independent, False][:size]))
+
+
+def require_fittable(moments: Moments) -> None:
+    if not moments.counts.n_rows:
+        raise SuoraError(_why_no_rows(moments.counts))
+    cast(Design, moments.basis).require_fittable(moments.counts.n)
+
+
+def _why_no_rows(counts: RowCounts) -> str:
+    total = counts.n_dropped + counts.n_weightless
+    if not total:
+        return "The data has no rows. Check that it is the right file, table or array."
+    if not counts.n_dropped:
+        return "Every row has a weight or count of zero, so there are no rows to fit. Check the weights."
+    worst = max(counts.missing, key=counts.missing.__getitem__)
+    return (
+        f"No rows are left to fit: column {shown(worst)} is missing in {counts.missing[worst]:,} of {total:,} rows. "
+        "Fill in the column, or leave it out of the formula."
+    )

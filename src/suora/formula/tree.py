@@ -1,0 +1,169 @@
+"""A parsed formula as plain data, and the limits past which one is refused before it costs time or memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+# Roomy enough for a saved model, which spells out every column that its `.` stood for.
+MAX_LENGTH = 1_000_000  # characters
+MAX_OPERATORS = 100_000
+
+MAX_NESTING = 100  # brackets, functions and arithmetic operations, one inside another
+MAX_DEGREE = 50  # of a polynomial, a power or an interaction
+MAX_TERMS = 20_000
+MAX_COLUMNS = 12_000  # of the design, once factors and polynomials are spread out; a solve then takes 9 GB
+
+# Terms formed on the way, repeats included: `(a + b + ...)^50` forms far more than it keeps.
+MAX_EXPANSION = 50 * MAX_TERMS
+
+
+@dataclass(frozen=True)
+class Name:
+    """A column."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float
+    text: str = field(default="", compare=False, repr=False)  # as typed, so that `I(x/1e6)` keeps its name
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function of one argument: log, log2, log10, log1p, exp, sqrt, abs, sin, cos, center, scale or "-"."""
+
+    function: str
+    argument: "Expression"
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """One of + - * / ^ on numbers."""
+
+    operator: str
+    left: "Expression"
+    right: "Expression"
+
+
+Expression = Name | Constant | Call | Arithmetic
+
+
+@dataclass(frozen=True)
+class Factor:
+    """`C(column)` or `factor(column)`, with the text of its `ref=` level."""
+
+    column: str
+    reference: str | None = None
+
+
+@dataclass(frozen=True)
+class Poly:
+    """`poly(argument, degree)`: the powers from 1 to `degree`."""
+
+    argument: Expression
+    degree: int
+
+
+# A bare `Name` is a number or a factor, whichever its column turns out to hold.
+Variable = Expression | Factor | Poly
+
+# The variables that a term multiplies, in the order of their first mention in the formula.
+Term = tuple[Variable, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A response and its terms, in R's order, with `.` expanded and columns under their source's names."""
+
+    response: Expression
+    terms: tuple[Term, ...]
+    intercept: bool
+
+
+def columns_of(variable: Variable) -> Iterator[str]:
+    """The columns that a variable reads, from left to right, repeats included."""
+    match variable:
+        case Name(column) | Factor(column):
+            yield column
+        case Call(_, argument) | Poly(argument):
+            yield from columns_of(argument)
+        case Arithmetic(_, left, right):
+            yield from columns_of(left)
+            yield from columns_of(right)
+
+
+def term_columns(term: Term) -> set[str]:
+    """The columns that any variable of a term reads."""
+    return {column for variable in term for column in columns_of(variable)}
+
+
+def bare_names(formula: Formula) -> set[str]:
+    """The columns that stand in a term by name alone, and so are factors if they hold text."""
+    return {variable.name for term in formula.terms for variable in term if isinstance(variable, Name)}
+
+
+@dataclass(frozen=True)
+class Dot:
+    """Every other column."""
+
+
+@dataclass(frozen=True)
+class Intercept:
+    """A written 1 or 0."""
+
+    present: bool
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A chain of + - * / : or %in%, taken from the left. A leading sign has nothing for `first`."""
+
+    first: "Model | None"
+    steps: tuple[tuple[str, "Model"], ...]
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """`(terms)^order`: the terms and their interactions up to that order."""
+
+    terms: "Model"
+    order: int
+
+
+Model = Variable | Dot | Intercept | Chain | Crossing
+
+
+def leaves(model: Model | None, *, removed: bool = False) -> Iterator[tuple[Variable | Dot | Intercept, bool]]:
+    """Everything that a model mentions, in order, and whether it stands after a minus."""
+    if isinstance(model, Chain):
+        yield from leaves(model.first, removed=removed)
+        for operator, operand in model.steps:
+            yield from leaves(operand, removed=removed != (operator == "-"))
+    elif isinstance(model, Crossing):
+        yield from leaves(model.terms, removed=removed)
+    elif model is not None:
+        yield model, removed
+
+
+def has_intercept(model: Model) -> bool:
+    """The last word wins: `+ 1` and `- 0` keep the intercept, and `- 1` and `+ 0` drop it."""
+    words = [leaf.present != removed for leaf, removed in leaves(model) if isinstance(leaf, Intercept)]
+    return words[-1] if words else True
+
+
+def standardised_calls(formula: Formula) -> list[Call]:
+    """Every `center` and `scale` of a formula, inner ones first."""
+    variables = (formula.response, *(variable for term in formula.terms for variable in term))
+    return list(dict.fromkeys(call for variable in variables for call in standardised_within(variable)))
+
+
+def standardised_within(variable: Variable) -> Iterator[Call]:
+    """Every `center` and `scale` in a variable, inner ones first."""
+    if isinstance(variable, Arithmetic):
+        yield from standardised_within(variable.left)
+        yield from standardised_within(variable.right)
+    elif isinstance(variable, Call | Poly):
+        yield from standardised_within(variable.argument)
+        if isinstance(variable, Call) and variable.function in ("center", "scale"):
+            yield variable

@@ -1,0 +1,104 @@
+"""Variables and formulas as text: term names for people, and formula text that parses back."""
+
+import re
+from collections.abc import Callable, Sequence
+from graphlib import TopologicalSorter
+from itertools import pairwise
+
+from suora.formula.parser import BARE_NAME
+from suora.formula.tree import Arithmetic, Call, Constant, Expression, Factor, Formula, Name, Poly, Term, Variable
+
+_SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(5)
+_BINDING = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "^": _POWER}
+
+
+def label_of(variable: Variable) -> str:
+    """A variable's name in tables: `fixed acidity`, `x^2`, `log(x)`, `I(a/b)`, `C(year)`, `poly(x,3)`."""
+    return _variable(variable, str)
+
+
+def quote(name: str) -> str:
+    """A column's name as a formula needs it."""
+    return name if re.fullmatch(BARE_NAME, name) else _enclosed(name, "`")
+
+
+def unparse(formula: Formula) -> str:
+    """Text that parses and expands to an equal formula."""
+    text = " + ".join(":".join(map(_exact, term)) for term in formula.terms)
+    start = "1" if formula.intercept else "0"
+    if order := _order_to_declare(formula.terms):
+        text = f"{start} - ({' + '.join(map(_exact, order))}) + {text}"
+    elif not text:
+        text = start
+    elif not formula.intercept:
+        text = f"0 + {text}"
+    return f"{_expression(formula.response, quote)} ~ {text}"
+
+
+def _order_to_declare(terms: Sequence[Term]) -> list[Variable]:
+    """The variables of the interactions, where listing the terms would mention them in another order.
+
+    `b:a + a` has the terms `a` and `b:a`, but `a + b:a` reads back as `a` and `a:b`. Subtracting variables
+    before any is added mentions them, and changes nothing else.
+    """
+    mention = {variable: index for index, variable in enumerate(dict.fromkeys(v for term in terms for v in term))}
+    pairs = [pair for term in terms for pair in pairwise(term)]
+    if all(mention[earlier] < mention[later] for earlier, later in pairs):
+        return []
+    sorter: TopologicalSorter[Variable] = TopologicalSorter()
+    for earlier, later in pairs:
+        sorter.add(later, earlier)
+    return list(sorter.static_order())
+
+
+def _enclosed(text: str, mark: str) -> str:
+    return mark + text.replace("\\", "\\\\").replace(mark, "\\" + mark) + mark
+
+
+def _exact(variable: Variable) -> str:
+    if isinstance(variable, Factor) and variable.reference is not None:
+        reference = _enclosed(variable.reference, '"')
+        return f"C({quote(variable.column)}, ref={reference})"
+    return _variable(variable, quote)
+
+
+def _variable(variable: Variable, column: Callable[[str], str]) -> str:
+    match variable:
+        case Factor(name):
+            return f"C({column(name)})"
+        case Poly(argument, degree):
+            return f"poly({_expression(argument, column)},{degree})"
+        case Arithmetic("^", base, Constant()) if _binding(base) == _ATOM:
+            return _expression(variable, column)
+    text = _expression(variable, column)
+    return text if _binding(variable) == _ATOM else f"I({text})"
+
+
+def _expression(expression: Expression, column: Callable[[str], str], at_least: int = _SUM) -> str:
+    """The text, in brackets if it binds less tightly than `at_least`."""
+    match expression:
+        case Name(name):
+            text = column(name)
+        case Constant(value, typed):
+            text = typed or repr(float(value)).removesuffix(".0")
+        case Call("-", argument):
+            text = "-" + _expression(argument, column, _SIGN)
+        case Call(function, argument):
+            text = f"{function}({_expression(argument, column)})"
+        case Arithmetic("^", left, right):
+            text = f"{_expression(left, column, _ATOM)}^{_expression(right, column, _SIGN)}"
+        case Arithmetic(operator, left, right):
+            binding = _BINDING[operator]
+            text = _expression(left, column, binding) + operator + _expression(right, column, binding + 1)
+    return text if _binding(expression) >= at_least else f"({text})"
+
+
+def _binding(expression: Expression) -> int:
+    match expression:
+        case Arithmetic(operator):
+            return _BINDING[operator]
+        case Call("-"):
+            return _SIGN
+        case Constant(value, typed) if value < 0 or typed.startswith("-"):
+            return _SIGN
+    return _ATOM

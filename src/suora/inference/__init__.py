@@ -1,0 +1,1 @@
+"""What follows from a solution: statistics, predictions, sandwich errors, tests, collinearity, influence and checks."""

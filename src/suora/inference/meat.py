@@ -1,0 +1,303 @@
+"""The meat of a sandwich: the cross-products of the scores, of their sums by cluster, or of their moving sums.
+
+A score is a row of Q times the row's residual. In those coordinates the bread is the identity.
+"""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from suora.data.batch import label_text
+from suora.inference.hat_matrix import HatMatrix
+from suora.numerics.blocks import HOST, Block, Device, products, unpack
+from suora.numerics.design_matrix import DesignMatrix
+from suora.numerics.double_double import MOST_SPLITS, Double, Floats, Indices, Real, Scalar, rounded
+from suora.numerics.linalg import distinct
+from suora.numerics.threads import Sums, pairwise_sum, serial_blas
+
+_ROWS_FOR_A_CLUSTER = 4  # at least, in a block, so that a block's table costs less than its rows
+_ROWS_FOR_A_LAG = 8  # at least, in a block, so that joining blocks costs less than summing them
+_THIN = 50  # clusters for each term
+_HIGH_LEVERAGE = 0.5
+
+
+def _gram(hat: HatMatrix, scores: Real, device: Device = HOST) -> Real:
+    return Block(scores).exact_gram(MOST_SPLITS).parts[0] if hat.is_exact else device.products(scores)
+
+
+class Leverages(NamedTuple):
+    """What a pass learns of the leverages, for the error bound. Sums stand in for the largest of their terms."""
+
+    n_pinned: Scalar = 0  # rows of leverage one
+    eighth_powers: Scalar = 0.0
+    # Over the other rows of high leverage:
+    inverse_freedoms: Scalar = 0.0
+    inverse_residuals: Scalar = 0.0
+
+
+def heteroskedastic_meat(matrix: DesignMatrix, hat: HatMatrix, df: Scalar, power: float, with_leverage: bool) -> Sums:
+    """The meat of MacKinnon and White (1985), where residuals are divided by this `power` of one less the leverage.
+
+    The sums are the meat, which is in the basis if `hat.by_cells`, and then the fields of `Leverages`.
+    """
+    if not matrix.n_rows:
+        return Sums((0.0, *Leverages()))
+    xp = np if hat.is_exact else matrix.device.xp
+
+    def of_block(span: slice) -> Sums:
+        rows, found = hat.rows(matrix, span), Leverages()
+        residuals = rounded(rows.residuals())
+        if with_leverage:
+            leverages, freedom = rows.leverages()
+            total = partial(_total, rows.block.device)
+            found = Leverages(eighth_powers=total(xp.square(xp.square(xp.square(leverages)))))
+            if power and xp.any(is_high := leverages > _HIGH_LEVERAGE):
+                is_pinned = xp.isnan(freedom)
+                inverses = (xp.where(is_high & ~is_pinned, 1 / xp.abs(each), 0.0) for each in (freedom, residuals))
+                found = Leverages(total(xp.astype(is_pinned, xp.float64)), found.eighth_powers, *map(total, inverses))
+                typical = np.maximum(df, 1.0) ** -0.5
+                typical = typical[:, None] if np.ndim(df) else float(typical)
+                residuals = xp.where(is_pinned, typical, residuals / freedom**power)
+            elif power:
+                residuals = residuals / (freedom if power == 1 else xp.sqrt(freedom))
+        if rows.counts is not None:
+            residuals = residuals * xp.sqrt(rows.counts)
+        if hat.by_cells:
+            rows.block.scale_rows(residuals)
+            return Sums((rows.block.gram(), *found))
+        scores = rows.q()
+        scores *= residuals
+        return Sums((_gram(hat, scores, matrix.device), *found))
+
+    meat, *found = matrix.sum_blocks(of_block, max(hat.block_rows(matrix), hat.by_cells * matrix.gram_rows())).parts
+    return Sums((unpack(matrix.n_dense, matrix.cells, meat) if hat.by_cells else meat, *found))
+
+
+def _total(device: Device, figures: Real) -> Scalar:
+    return device.get(device.xp.sum(figures, axis=-1))
+
+
+@dataclass(frozen=True)
+class ClusterSums:
+    """Sums of scores in the basis. They add up over batches, each of which numbers its clusters its own way.
+
+    `scores` has a row for each cluster, or with two groupings each crossing, that has rows.
+    It is sparse if the basis has cells. `codes` holds each row's place among the `levels` of each grouping.
+    """
+
+    levels: tuple[Sequence[Hashable], ...]
+    codes: tuple[Indices, ...]
+    scores: Any
+
+    def by(self, way: int) -> Any:
+        """The sums for the clusters of one grouping."""
+        if len(self.codes) == 1:
+            return self.scores
+        present, groups = distinct(self.codes[way], len(self.levels[way]))
+        return _grouped(groups, len(present), self.scores)
+
+    def meats(self, hat: HatMatrix) -> Sums:
+        """As `batched_cluster_meats` gives them."""
+        ways = [self.by(way) for way in range(len(self.codes))] + [self.scores] * (len(self.codes) > 1)
+        return Sums(tuple(part for scores in ways for part in (_cluster_meat(scores, hat), scores.shape[0])))
+
+    def __add__(self, other: "ClusterSums") -> "ClusterSums":
+        if not (len(self.codes[0]) and len(other.codes[0])):
+            return self if len(self.codes[0]) else other
+        levels, codes = [], []
+        for way in range(len(self.codes)):
+            places: dict[str, int] = {}
+            codes.append(np.concatenate([side._recoded(way, places) for side in (self, other)]))
+            levels.append(list(places))
+        present, groups = _crossings(codes, levels)
+        stack = sparse.vstack if sparse.issparse(self.scores) else np.vstack
+        return ClusterSums(
+            tuple(levels), present, _grouped(groups, len(present[0]), stack((self.scores, other.scores)))
+        )
+
+    def _recoded(self, way: int, places: dict[str, int]) -> Indices:
+        """The codes as places among texts, to which those not yet there are added."""
+        levels = self.levels[way]
+        present, groups = distinct(self.codes[way], len(levels))
+        return np.array([places.setdefault(label_text(levels[code]), len(places)) for code in present.tolist()])[groups]
+
+
+def _crossings(codes: Sequence[Any], levels: Sequence[Sequence[Hashable]]) -> tuple[tuple[Indices, ...], Indices]:
+    """The combinations of codes that occur, and each row's place among them."""
+    shape = [max(len(labels), 1) for labels in levels]
+    joint = codes[0] if len(codes) == 1 else np.ravel_multi_index(tuple(codes), shape)
+    present, groups = distinct(joint, math.prod(shape))
+    return np.unravel_index(present, shape), groups
+
+
+def _grouped(groups: Indices, size: int, scores: Any) -> Any:
+    return _grouping(groups, size, np.ones(len(groups))).tocsr() @ scores
+
+
+def _grouping(groups: Indices, size: int, weights: Floats) -> Any:
+    """The matrix that takes weighted sums by group. Its product is three times as fast as `bincount` by columns."""
+    return sparse.csc_array((weights, groups, np.arange(len(groups) + 1)), shape=(size, len(groups)))
+
+
+def cluster_sums(matrix: DesignMatrix, hat: HatMatrix) -> ClusterSums:
+    levels = tuple(labels.levels for labels in matrix.clusters)
+    present, groups = _crossings([labels.codes for labels in matrix.clusters], levels)
+    size = len(present[0])
+
+    def of_block(span: slice) -> Any:
+        rows, own = hat.rows(matrix, span), groups[span]
+        residuals, block = rows.block.device.get(rows.counted(rounded(rows.residuals()))), rows.block.rounded()
+        if not block.cells:
+            return _grouping(own, size, residuals) @ block.dense().T
+        by_cell = [
+            sparse.csr_array((block.values[column] * residuals, (own, cells.codes)), shape=(size, cells.size))
+            for cells, column, _ in block.cell_columns()
+        ]
+        return sparse.hstack(
+            (sparse.csr_array(_grouping(own, size, residuals) @ block.values.T), *by_cell), format="csr"
+        )
+
+    if not matrix.n_rows:
+        return ClusterSums(levels, present, np.zeros((size, 0)))
+    return ClusterSums(
+        levels, present, matrix.sum_blocks(of_block, max(matrix.block_rows(), _ROWS_FOR_A_CLUSTER * size))
+    )
+
+
+def _cluster_meat(scores: Any, hat: HatMatrix) -> Real:
+    """From each cluster's sum of scores in the basis, one a row of a dense or sparse matrix."""
+    q_map, size = rounded(hat.q_map), scores.shape[0]
+    if hat.by_cells and size > len(q_map):
+        return q_map @ (scores.T @ scores).toarray() @ q_map.T
+    step = max(1_000_000 // len(q_map), len(q_map))
+    # BLAS threads a tall, thin product badly, and its threads then spin while the next pass wants the cores.
+    with serial_blas(size > _THIN * len(q_map)):
+        return pairwise_sum(_gram(hat, (scores[at : at + step] @ q_map.T).T) for at in range(0, size, step))
+
+
+def batched_cluster_meats(matrix: DesignMatrix, hat: HatMatrix) -> Sums:
+    """For each grouping, and for the crossing of two: the meat and the number of clusters, in a batch of problems."""
+    rows = hat.rows(matrix, slice(0, matrix.n_rows))
+    scores, is_row = rounded(rows.q()) * rows.counted(rounded(rows.residuals())), rounded(rows.block.column(0)) != 0
+    ways = [_numbered_in_rows(labels.codes, len(labels.levels)) for labels in matrix.clusters]
+    if len(ways) == 2:
+        ways.append(_numbered_in_rows(ways[0][0] * ways[1][1] + ways[1][0], ways[0][1] * ways[1][1]))
+    parts = []
+    for codes, size in ways:
+        places, shape = (codes + size * np.arange(len(codes))[:, None]).ravel(), (len(codes), size)
+        *sums, n_rows = (
+            np.bincount(places, each.ravel(), math.prod(shape)).reshape(shape) for each in (*scores, is_row)
+        )
+        parts += [_gram(hat, np.array(sums)), np.count_nonzero(n_rows, axis=1)]
+    return Sums(tuple(parts))
+
+
+def _numbered_in_rows(codes: Indices, size: int) -> tuple[Indices, int]:
+    """Codes below `size`, numbered anew in each row of their matrix if that makes them fewer, with their new limit."""
+    length = codes.shape[1]
+    if size <= length:
+        return codes.astype(np.intp, copy=False), size
+    bits = length.bit_length()
+    tagged = np.sort(codes.astype(np.int64) << bits | np.arange(length))
+    ranks = np.zeros(codes.shape, dtype=np.intp)
+    np.cumsum((tagged[:, 1:] ^ tagged[:, :-1]) >> bits != 0, axis=1, out=ranks[:, 1:])
+    numbered = np.empty_like(ranks)
+    np.put_along_axis(numbered, tagged & (1 << bits) - 1, ranks, axis=1)
+    return numbered, int(ranks[:, -1].max()) + 1
+
+
+class _Scores(NamedTuple):
+    """The scores of consecutive rows, one a column, with their counts."""
+
+    values: Floats
+    counts: Floats | None
+
+    def then(self, later: "_Scores") -> "_Scores":
+        counts = None if self.counts is None or later.counts is None else np.concatenate((self.counts, later.counts))
+        return _Scores(np.concatenate((self.values, later.values), axis=-1), counts)
+
+    def first(self, count: int) -> "_Scores":
+        return self._taken(slice(count))
+
+    def last(self, count: int) -> "_Scores":
+        return self._taken(slice(max(self.values.shape[-1] - count, 0), None))
+
+    def _taken(self, span: slice) -> "_Scores":
+        return _Scores(self.values[..., span].copy(), None if self.counts is None else self.counts[span].copy())
+
+    def meat(self, lags: int, is_exact: bool) -> Real:
+        """Bartlett's weights count the windows of `lags + 1` rows that hold both rows of a pair.
+
+        So the meat is the sum of the squared moving sums of the scores, over every window that touches a row, and
+        its cost does not grow with the lags.
+        """
+        width = lags + 1
+        sums = _moving_sums(self.values, width) if self.counts is None else _ramps(self.values, self.counts, width)
+        return (Block(sums).exact_gram(MOST_SPLITS).parts[0] if is_exact else products(sums)) / float(width)
+
+
+def _moving_sums(scores: Floats, width: int) -> Floats:
+    count = scores.shape[-1]
+    changes = np.empty((*scores.shape[:-1], count + width - 1))
+    changes[..., :count], changes[..., count:] = scores, 0.0
+    changes[..., width:] -= scores[..., :-1]
+    return np.cumsum(changes, axis=-1, out=changes)
+
+
+def _ramps(scores: Floats, counts: Floats, width: int) -> Floats:
+    """Columns with the same products as the moving sums of repeated scores, without repeating them.
+
+    Until either end of the window reaches another row, the moving sum changes by the same step each time.
+    """
+    edges = np.concatenate(([0.0], np.cumsum(counts)))
+    breaks = np.union1d(edges, edges + width)
+    starts, lengths = breaks[:-1], np.diff(breaks)
+    padded = np.pad(scores, ((0, 0), (1, 1)))
+    entering, leaving = (padded.take(edges.searchsorted(at, "right"), axis=1) for at in (starts, starts - width))
+    steps = entering - leaving
+    middles = np.cumsum(steps * lengths, axis=1) - steps * ((lengths - 1) / 2)
+    return np.concatenate((middles * np.sqrt(lengths), steps * np.sqrt(lengths * (lengths**2 - 1) / 12)), axis=1)
+
+
+@dataclass(frozen=True)
+class NeweyWestMeat:
+    """The meat of Newey and West (1987) for consecutive rows, and the rows at each end, which reach beyond them."""
+
+    lags: int
+    meat: Real
+    ends: tuple[_Scores, _Scores] | None  # None if there are no rows, or no lags
+
+    def __add__(self, later: "NeweyWestMeat") -> "NeweyWestMeat":
+        lags, meat = self.lags, self.meat + later.meat
+        if self.ends is None or later.ends is None:
+            return NeweyWestMeat(lags, meat, self.ends or later.ends)
+        (head, before), (after, tail) = self.ends, later.ends
+        joined, *apart = (scores.meat(lags, isinstance(meat, Double)) for scores in (before.then(after), before, after))
+        ends = head.then(after).first(lags), before.then(tail).last(lags)
+        return NeweyWestMeat(lags, meat + (joined - apart[0] - apart[1]), ends)
+
+
+def newey_west_meat(matrix: DesignMatrix, hat: HatMatrix, lags: int) -> NeweyWestMeat:
+    def of_block(span: slice) -> NeweyWestMeat:
+        rows = hat.rows(matrix, span)
+        values = rounded(rows.q())
+        values *= rounded(rows.residuals())
+        scores = _Scores(*map(rows.block.device.get, (values, rows.counts)))
+        ends = (scores.first(lags), scores.last(lags)) if lags else None
+        return NeweyWestMeat(lags, scores.meat(lags, hat.is_exact), ends)
+
+    if not matrix.n_rows:
+        return NeweyWestMeat(lags, 0.0, None)
+    return matrix.sum_blocks(
+        of_block, max(matrix.block_rows(matrix.n_dense + hat.q_map.shape[0]), _ROWS_FOR_A_LAG * lags)
+    )
+
+
+def batched_newey_west_meat(matrix: DesignMatrix, hat: HatMatrix, lags: int) -> Sums:
+    """Each problem of a batch has all its rows in one matrix, so nothing is joined across matrices."""
+    return Sums((newey_west_meat(matrix, hat, lags).meat,))

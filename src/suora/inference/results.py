@@ -1,0 +1,209 @@
+"""`Results`: the figures of a solution under the names of its design. It is all that a view needs of a `Fit`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from suora.data.batch import NO_ROLES, Given, Roles
+from suora.data.frames import make_table
+from suora.data.source import Source
+from suora.design.design import Design
+from suora.errors import SuoraError, UnknownName
+from suora.formula.unparse import unparse
+from suora.inference import statistics
+from suora.numerics.double_double import Floats
+from suora.numerics.solution import Solution
+from suora.wording import listed
+
+
+def _read_only(values: Floats) -> Floats:
+    values.setflags(write=False)
+    return values
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    design: Design
+    solution: Solution
+    notes: tuple[str, ...] = ()
+    roles: Roles = NO_ROLES  # the columns that held the weights, counts and clusters
+    table_kind: str = "polars"
+    working: Mapping[str, float] = field(default_factory=dict)  # the steps of a textbook route, by name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.design, self.solution, self.notes, self.roles, self.table_kind, self.working)
+
+    @property
+    def formula(self) -> str | None:
+        return None if self.design.formula is None else unparse(self.design.formula)
+
+    @property
+    def response(self) -> str:
+        return self.design.response
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.design.names
+
+    @property
+    def method(self) -> str:
+        return str(self.solution.method)
+
+    @property
+    def coef(self) -> Floats:
+        return _read_only(self.solution.coef)
+
+    def __getitem__(self, name: str) -> float:
+        if name not in self.names:
+            raise UnknownName(f"The fit has no term {name!r}. Its terms are {listed(self.names)}.")
+        return float(self.coef[self.names.index(name)])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    @property
+    def aliased(self) -> dict[str, dict[str, float]]:
+        """Each term that earlier terms determine, with its weight on each of them."""
+        return {
+            self.names[relation.term]: {self.names[term]: weight for term, weight in relation.weights.items()}
+            for relation in self.solution.relations
+        }
+
+    @property
+    def digits(self) -> float:
+        """The correct digits of every coefficient, relative to its size or its standard error."""
+        return float(self.solution.digits)
+
+    @property
+    def n(self) -> int:
+        return int(self.solution.counts.n)
+
+    @property
+    def n_dropped(self) -> int:
+        return int(self.solution.counts.n_dropped)
+
+    @property
+    def rank(self) -> int:
+        return int(self.solution.rank)
+
+    @property
+    def df_residual(self) -> int:
+        return int(statistics.df_residual(self.solution))
+
+    @property
+    def df_model(self) -> int:
+        return int(statistics.df_model(self.solution))
+
+    @property
+    def df_test(self) -> int:
+        """The degrees of freedom of t, and of the denominator of F."""
+        return int(statistics.df_test(self.solution))
+
+    @property
+    def vcov(self) -> str:
+        return self.solution.covariance.label
+
+    @property
+    def sse(self) -> float:
+        return float(statistics.sse(self.solution))
+
+    @property
+    def sigma(self) -> float:
+        return float(statistics.sigma(self.solution))
+
+    @property
+    def r2(self) -> float:
+        return float(statistics.r_squared(self.solution))
+
+    @property
+    def adj_r2(self) -> float:
+        return float(statistics.adjusted_r2(self.solution))
+
+    @cached_property
+    def f_value(self) -> float:
+        """The test of all terms but the constant, under the fit's `vcov`."""
+        return float(statistics.model_f(self.solution))
+
+    @property
+    def f_p_value(self) -> float:
+        return float(statistics.f_p_value(self.f_value, self.df_model, self.df_test))
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(statistics.log_likelihood(self.solution))
+
+    @property
+    def aic(self) -> float:
+        return float(statistics.aic(self.solution))
+
+    @property
+    def bic(self) -> float:
+        return float(statistics.bic(self.solution))
+
+    @cached_property
+    def condition_number(self) -> float:
+        """Of the kept predictors, centred if there is an intercept, and scaled to unit length."""
+        return self.solution.condition_number()
+
+    @property
+    def std_error(self) -> Floats:
+        return _read_only(statistics.std_error(self.solution))
+
+    @property
+    def has_std_errors(self) -> bool:
+        """Whether any coefficient has a standard error."""
+        return bool(statistics.has_std_errors(self.solution))
+
+    @property
+    def cov(self) -> Floats:
+        return _read_only(statistics.covariance_matrix(self.solution))
+
+    @cached_property
+    def t_value(self) -> Floats:
+        return _read_only(statistics.ratio(self.coef, self.std_error))
+
+    @cached_property
+    def p_value(self) -> Floats:
+        return _read_only(statistics.t_p_values(self.t_value, self.df_test))
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        margin = statistics.t_quantile(level, self.df_test) * self.std_error
+        return np.column_stack((self.coef - margin, self.coef + margin))
+
+    def terms_columns(self, level: float = 0.95) -> dict[str, Any]:
+        """The columns of `terms()`, for callers that need no data frame."""
+        return {"term": list(self.names), **statistics.coefficient_figures(self.solution, level)}
+
+    def overview_columns(self) -> dict[str, Any]:
+        """The columns of `overview()`."""
+        return {name: [np.asarray(figure).item()] for name, figure in statistics.model_figures(self.solution).items()}
+
+    def terms(self, level: float = 0.95) -> Any:
+        """A table with one row for each coefficient."""
+        return make_table(self.terms_columns(level), self.table_kind)
+
+    def overview(self) -> Any:
+        """A table of one row: the figures of the model as a whole."""
+        return make_table(self.overview_columns(), self.table_kind)
+
+    def fitted_rows(self, data: Any, y: Any, given: Roles) -> Source:
+        """Open rows with the weights, counts and clusters of the fit: those `given`, else the columns that it names."""
+        roles, counts, clusters = self.roles, self.solution.counts, given.clusters
+        # Clusters matter here only if a missing one left a row out.
+        if not clusters:
+            clusters = tuple(_role("cluster", None, name, True) for name in roles.clusters if counts.missing.get(name))
+        weights = _role("weights", given.weights, roles.weights, bool(counts.log_weights))
+        return self.design.open(
+            data, y, Roles(weights, _role("counts", given.counts, roles.counts, counts.n != counts.n_rows), clusters)
+        )
+
+
+def _role(keyword: str, given: Any, column: str | None, was_used: bool) -> Any:
+    if given is not None:
+        return given
+    if was_used if column is None else isinstance(column, Given):
+        raise SuoraError(f"This fit was given {keyword}= as values, and a fit keeps no rows. Give {keyword}= again.")
+    return column

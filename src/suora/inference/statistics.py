@@ -1,0 +1,198 @@
+"""The textbook statistics of a solution, for one problem or a batch. A figure that is undefined is NaN."""
+
+import math
+
+import numpy as np
+
+from suora.errors import SuoraError
+from suora.numerics.double_double import Floats, Scalar
+from suora.numerics.linalg import (
+    diagonal,
+    dot,
+    for_each_problem,
+    larger,
+    matmul,
+    problems_first,
+    row_lengths,
+    transposed,
+    triangular_factor,
+)
+from suora.numerics.solution import Solution
+
+_SINGULAR = 1e-7  # of a standard error: about the root of the rounding in a sum of squares
+
+
+def _positive(values: Scalar) -> Scalar:
+    """NaN in place of what is not positive."""
+    if isinstance(values, np.ndarray):
+        return np.where(values > 0, values, np.nan)
+    return values if values > 0 else math.nan
+
+
+def df_residual(solution: Solution) -> Scalar:
+    return larger(solution.counts.n - solution.rank, 0)
+
+
+def df_model(solution: Solution) -> Scalar:
+    return solution.rank - solution.spans_constant
+
+
+def df_test(solution: Solution) -> Scalar:
+    """The degrees of freedom of t, and of the denominator of F."""
+    return df_residual(solution) if solution.covariance.df_test is None else solution.covariance.df_test
+
+
+def residual_std_error(residual_length: Scalar, df: Scalar) -> Scalar:
+    return residual_length / _positive(df) ** 0.5
+
+
+def sigma(solution: Solution) -> Scalar:
+    return residual_std_error(solution.residual_length, solution.counts.n - solution.rank)
+
+
+@np.errstate(over="ignore")
+def sse(solution: Solution) -> Scalar:
+    return solution.residual_length * solution.residual_length
+
+
+@np.errstate(over="ignore")
+def r_squared(solution: Solution) -> Scalar:
+    """From whichever of the two parts is the smaller, so that neither end of the scale cancels."""
+    model, residual, total = solution.model_length, solution.residual_length, _positive(solution.total_length)
+    return np.where((model < residual) & (residual <= total), np.square(model / total), 1 - np.square(residual / total))
+
+
+def adjusted_r2(solution: Solution) -> Scalar:
+    r2 = r_squared(solution)
+    return r2 - (1 - r2) * df_model(solution) / _positive(df_residual(solution))
+
+
+def log_likelihood(solution: Solution) -> Scalar:
+    n, log_weights = solution.counts.n, solution.counts.log_weights
+    return (log_weights - n * (np.log(2 * math.pi / _positive(n)) + 1)) / 2 - n * np.log(
+        _positive(solution.residual_length)
+    )
+
+
+def aic(solution: Solution) -> Scalar:
+    return 2 * (solution.rank + 1) - 2 * log_likelihood(solution)
+
+
+def bic(solution: Solution) -> Scalar:
+    return np.log(_positive(solution.counts.n)) * (solution.rank + 1) - 2 * log_likelihood(solution)
+
+
+def std_error(solution: Solution) -> Floats:
+    robust = solution.covariance.std_error
+    return sigma(solution) * solution.unit_errors if robust is None else robust
+
+
+def has_std_errors(solution: Solution) -> Scalar:
+    """Whether any coefficient has a standard error."""
+    return np.isfinite(std_error(solution)).any(axis=0)
+
+
+def covariance_matrix(solution: Solution) -> Floats:
+    """Of the coefficients of one problem."""
+    is_undefined, root = np.isnan(std_error(solution)), solution.covariance.root
+    if is_undefined.all():
+        return np.full((len(is_undefined),) * 2, np.nan)
+    written = solution.coefficient_root() * sigma(solution) if root is None else solution.coefficient_root() @ root
+    written[is_undefined] = np.nan
+    return written @ written.T
+
+
+@np.errstate(over="ignore")
+def model_f(solution: Solution) -> Scalar:
+    """The test of all terms but the constant, under the solution's covariance."""
+    df, spread, root = _positive(df_model(solution)), _positive(sigma(solution)), solution.covariance.root
+    if root is None or solution.constant is None:
+        f_value = np.square(solution.model_length / spread) / df
+    else:
+        # The axes that are not tested get no effect and a variance of their own, so that all problems have one shape.
+        axis = ratio(solution.constant, row_lengths(solution.constant[None]))
+        axis = np.nan_to_num(axis) * solution.spans_constant
+        identity = for_each_problem(np.eye(len(axis)), axis)
+        tested = identity * solution.kept - axis[:, None] * axis
+        root = np.concatenate((matmul(tested, root), (identity - tested) * spread), axis=1)
+        f_value = wald_f(dot(solution.effects, tested), root, spread) * len(axis) / df
+    return np.where(has_std_errors(solution), f_value, np.nan)
+
+
+def wald_f(departures: Floats, root: Floats, sigma: Scalar, n_given: int = 0) -> Scalar:
+    """F for effects whose covariance is `root @ root.T`, after the first `n_given`; NaN if that is singular."""
+    size = len(departures)
+    if not n_given < size <= root.shape[1]:
+        return math.nan
+    is_known = np.isfinite(root).all(axis=(0, 1)) & np.isfinite(departures).all(axis=0)
+    root = np.nan_to_num(root)
+    triangle = triangular_factor(root)
+    is_known &= np.abs(diagonal(triangle)).min(axis=0) > _SINGULAR * np.maximum(row_lengths(root).max(axis=0), sigma)
+    triangle = np.where(is_known, triangle, for_each_problem(np.eye(size), departures))
+    standard = np.linalg.solve(problems_first(transposed(triangle)), problems_first(np.nan_to_num(departures)[:, None]))
+    return np.where(is_known, np.mean(standard[..., n_given:, 0] ** 2, axis=-1), np.nan)[()]
+
+
+def coefficient_figures(solution: Solution, level: float) -> dict[str, Floats]:
+    """The figures of each coefficient, as `Fit.terms` has them."""
+    coef, errors, df = solution.coef, std_error(solution), df_test(solution)
+    t_value, margin = ratio(coef, errors), t_quantile(level, df) * errors
+    return {
+        "estimate": coef,
+        "std_error": errors,
+        "t_value": t_value,
+        "p_value": t_p_values(t_value, df),
+        "conf_low": coef - margin,
+        "conf_high": coef + margin,
+    }
+
+
+def model_figures(solution: Solution) -> dict[str, Scalar]:
+    """The figures of the model as a whole, as `Fit.overview` has them."""
+    f_value = model_f(solution)
+    return {
+        "n": solution.counts.n,
+        "n_dropped": solution.counts.n_dropped,
+        "rank": solution.rank,
+        "df_residual": df_residual(solution),
+        "sse": sse(solution),
+        "sigma": sigma(solution),
+        "r2": r_squared(solution),
+        "adj_r2": adjusted_r2(solution),
+        "f_value": f_value,
+        "f_p_value": f_p_value(f_value, df_model(solution), df_test(solution)),
+        "log_likelihood": log_likelihood(solution),
+        "aic": aic(solution),
+        "bic": bic(solution),
+        "digits": solution.digits,
+        "method": str(solution.method),
+    }
+
+
+def ratio(numerators: Floats, denominators: Floats) -> Floats:
+    """NaN where the denominator is zero."""
+    return numerators / np.where(denominators == 0, np.nan, denominators)
+
+
+def t_p_values(t_values: Floats, df: Scalar) -> Floats:
+    from scipy.special import stdtr
+
+    return np.asarray(2 * stdtr(df, -np.abs(t_values)), dtype=np.float64)
+
+
+def f_p_value(f_value: Scalar, df_numerator: Scalar, df_denominator: Scalar) -> Scalar:
+    from scipy.special import fdtrc
+
+    return fdtrc(df_numerator, df_denominator, f_value)
+
+
+def t_quantile(level: float, df: Scalar) -> Scalar:
+    """The half-width of an interval, in standard errors."""
+    from scipy.special import stdtrit
+
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise SuoraError(f"level must be a number between 0 and 1, not {level!r}. For a 95% interval, give 0.95.")
+    if not isinstance(df, np.ndarray):
+        return -float(stdtrit(_positive(df), (1 - level) / 2))
+    degrees, places = np.unique(df, return_inverse=True)
+    return -np.take(stdtrit(_positive(degrees), (1 - level) / 2), places)

@@ -1,1 +1,0 @@
-"""Fitting, the `Fit`, and the statistics built on it."""

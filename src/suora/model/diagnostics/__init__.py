@@ -1,1 +1,0 @@
-"""What the rows of a fit say of it: influence and checks."""

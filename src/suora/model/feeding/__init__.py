@@ -1,1 +1,0 @@
-"""Any data as parts, and the tally of their moments, here or on a cluster."""

@@ -1,1 +1,0 @@
-"""Robust errors, tests, collinearity and comparisons."""

@@ -1,1 +1,0 @@
-"""The figures behind the plots, guesses and degree curves."""

@@ -1,1 +1,0 @@
-"""The ways from a tally, or from the rows themselves, to coefficients."""

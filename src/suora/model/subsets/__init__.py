@@ -1,1 +1,0 @@
-"""Many fits of one formula: by group, and in rolling windows."""

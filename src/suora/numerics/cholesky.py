@@ -1,0 +1,189 @@
+"""Cholesky factorisation of the moments, in order, that passes over each column which earlier ones determine."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from suora.numerics.basis import filled
+from suora.numerics.double_double import Double, Floats, Mask, Real, Scalar, each, rounded, square_root
+from suora.numerics.linalg import diagonal, dot, for_each_problem
+
+_PANEL = 24  # columns eliminated one by one between two matrix products
+_CLEAR_OF_NOISE = 2.0
+_HUGE = 1e300  # a pivot so large that its column takes nothing out of the later ones
+_NUDGE = 4.0
+_SUSPECT = 1e4  # times a column's own noise: a smaller pivot may be what is left of an exact relation
+_MOST_ATTEMPTS = 4
+
+
+class Cholesky(NamedTuple):
+    """Only terms may be pivots; the other columns, such as the responses, are only regressed on them.
+
+    Column j of `directions` combines the columns into what is left of column j after the earlier pivots. It is
+    scaled to unit length if j is kept, so that those columns form the inverse of R.
+    """
+
+    r: Real  # R'R is the moments; the row of a term that is not kept is zero
+    directions: Real
+    kept: Mask
+    # Of each direction: its squared length, the square of the noise in that length, and a quick rank tolerance.
+    squares: Floats
+    noise_squares: Floats
+    tolerances: Floats
+    is_clear: bool  # whether every column of every problem, not only the terms, passes the rank test
+
+
+def cholesky(
+    gram: Real, n_terms: int, noise: Floats, rounding: Floats, held: Mask | None = None, spared: Mask | None = None
+) -> Cholesky:
+    """Keep a term if more is left of it than the `noise` of the moments and the `rounding` of the inputs explain.
+
+    Terms that are `held` are never kept, and those that are `spared` are judged by the noise alone.
+    """
+    test = _RankTest(noise * noise, rounding, held, spared)
+    if isinstance(gram, Double):
+        return _eliminate(gram, n_terms, test)
+    if gram.ndim == 3:
+        return _by_rows(gram, n_terms, test)
+    dropped = [] if held is None else np.flatnonzero(held).tolist()
+    for attempt in range(_MOST_ATTEMPTS):
+        if (found := _by_lapack(gram, n_terms, test, dropped, trusts_pivots=attempt > 0)) is None:
+            suspects = _suspects(gram, n_terms, test, dropped)
+        elif found.is_clear or (suspects := np.flatnonzero(~found.kept[:n_terms]).tolist()) == dropped:
+            return found
+        dropped = suspects
+    return _eliminate(gram, n_terms, test)
+
+
+class _RankTest(NamedTuple):
+    noise_squares: Floats
+    rounding: Floats
+    held: Mask | None
+    spared: Mask | None
+
+    def __call__(self, directions: Floats, squares: Scalar, columns: int | slice) -> tuple[Mask, Floats, Floats]:
+        """Whether the directions of some columns, of these squared lengths, stand out; their noise and tolerance."""
+        sizes, count = np.abs(directions), len(directions)
+        tolerances = dot(self.rounding[:count], sizes)
+        sizes *= sizes
+        noise_squares = dot(self.noise_squares[:count], sizes)
+        applied = tolerances if self.spared is None else tolerances * ~self.spared[columns]
+        stands_out = squares > applied * applied + _CLEAR_OF_NOISE * noise_squares
+        return stands_out if self.held is None else stands_out & ~self.held[columns], noise_squares, tolerances
+
+
+def _by_lapack(gram: Floats, p: int, test: _RankTest, dropped: list[int], trusts_pivots: bool) -> Cholesky | None:
+    """The factor without the `dropped` terms, where `kept` is what the rank test makes of that choice.
+
+    Unless it `trusts_pivots`, it does not invert a large factor that has a suspect one.
+    """
+    size, r = len(gram), gram.copy()
+    others: Any = [*dropped, *range(p, size)] if dropped else slice(p, None)
+    pivots = r.ravel()[:: size + 1]
+    pivots[others] = _HUGE
+    # The transpose of an upper triangle is a lower one in LAPACK's memory order, so nothing is copied.
+    if lapack.dpotrf(r.T, True, True, True)[1]:
+        return None
+    if size > _PANEL and not trusts_pivots and (pivots * pivots < _SUSPECT * test.noise_squares).any():
+        return None
+    r[others] = 0.0
+    effects, squares = r.T[others], filled(size, 1.0).copy()
+    squares[others] = gram.diagonal()[others] - np.vecdot(effects, effects)
+    pivots[others] = 1.0
+    directions = lapack.dtrtri(r.T, True)[0].T
+    if dropped:
+        pivots[dropped] = 0.0
+    kept, noise_squares, tolerances = test(directions, squares, slice(None))
+    is_clear = not dropped and np.count_nonzero(kept) == size
+    kept[p:] = False
+    return Cholesky(r, directions, kept, squares, noise_squares, tolerances, is_clear)
+
+
+def _suspects(gram: Floats, p: int, test: _RankTest, dropped: list[int]) -> list[int]:
+    """The terms that are probably aliased. Raising the diagonal by a few times its noise lets LAPACK get past them."""
+    r, noise = gram[:p, :p].copy(), test.noise_squares[:p]
+    pivots, is_dropped = r.ravel()[:: p + 1], noise == 0
+    is_dropped[dropped] = True
+    pivots[:] = np.where(is_dropped, _HUGE, pivots + _NUDGE * noise)
+    if failed := lapack.dpotrf(r.T, True, False, True)[1]:
+        is_dropped[failed - 1] = True
+    else:
+        is_dropped |= pivots * pivots < _SUSPECT * noise
+    return np.flatnonzero(is_dropped).tolist()
+
+
+def _by_rows(gram: Floats, p: int, test: _RankTest) -> Cholesky:
+    """A batch in float64, one row at a time, as LDL' that is scaled at the end. Every step is a long loop."""
+    size = len(gram)
+    r, directions = np.zeros(gram.shape), np.zeros(gram.shape)
+    squares, noise_squares, tolerances, reciprocals = np.empty((4, *gram.shape[1:]))
+    kept = np.empty(gram.shape[1:], dtype=bool)
+    for j in range(size):
+        count, end, direction = min(j, p), size if j < p else j + 1, directions[: j + 1, j]
+        row, multiples = r[j, j:end], r[:count, j] * reciprocals[:count]
+        np.einsum("in,ijn->jn", multiples, r[:count, j:end], out=row)
+        np.einsum("in,jin->jn", multiples, directions[:count, :count], out=direction[:count])
+        row += gram[j, j:end]
+        direction[j], squares[j] = 1.0, row[0]
+        kept[j], noise_squares[j], tolerances[j] = test(direction, row[0], j)
+        np.divide(-1.0, row[0], out=reciprocals[j])
+        if not kept[j].all():
+            reciprocals[j, ~kept[j]] = 0.0
+    is_clear, kept[p:] = bool(kept.all()), False
+    scales = np.sqrt(-reciprocals[:p])
+    for j in range(p):
+        r[j, j:] *= scales[j]
+    if not is_clear:
+        scales[~kept[:p]] = 1.0
+    for j in range(p):
+        directions[: j + 1, j] *= scales[j]
+    tolerances[:p] *= scales
+    scales *= scales
+    squares[:p] *= scales
+    noise_squares[:p] *= scales
+    return Cholesky(r, directions, kept, squares, noise_squares, tolerances, is_clear)
+
+
+def _eliminate(gram: Real, n_terms: int, test: _RankTest) -> Cholesky:
+    """In either precision: row operations on [G | I] leave [R | R^-T], so each direction is at hand in its turn."""
+    size, batch = gram.shape[0], gram.shape[2:]
+    places = np.arange(size)
+    # Matrix products in extended precision need columns of like size.
+    scale = np.exp2(-np.frexp(diagonal(rounded(gram)) + test.noise_squares)[1] // 2)
+    scaled_test = test._replace(noise_squares=test.noise_squares * scale**2, rounding=test.rounding * scale)
+    table = each(lambda part: np.concatenate((part * scale * scale[:, None], np.zeros(part.shape)), axis=1), gram)
+    table[places, size + places] = 1.0
+    squares, kept = np.empty((size, *batch)), np.zeros((size, *batch), dtype=bool)
+    panel = size if batch else _PANEL
+    for start in range(0, size, panel):
+        stop = min(start + panel, size)
+        if (pivots := np.flatnonzero(kept[:start])).size:
+            earlier = table[pivots, start : size + start]
+            table[start:stop, start : size + start] -= earlier[:, : stop - start].T @ earlier
+        for j in range(start, stop):
+            row = table[j, j : size + j + 1]
+            squares[j] = rounded(row)[0]
+            if j < n_terms:
+                kept[j] = scaled_test(rounded(row)[size - j :], squares[j], j)[0]
+                if kept[j].any():
+                    _pivot(table, row, j, stop, kept[j])
+    on_or_above = for_each_problem(places >= places[:, None], squares)
+    column_scale = np.where(kept, 1.0, 1 / scale)
+    r = each(lambda part: part[:, :size] * (on_or_above & kept[:, None]) / scale, table)
+    directions = each(lambda part: part[:, size:].swapaxes(0, 1) * scale[:, None] * column_scale, table)
+    squares = np.where(kept, 1.0, squares / scale**2)
+    stands_out, noise_squares, tolerances = test(rounded(directions), squares, slice(None))
+    is_clear = bool(kept[:n_terms].all() and stands_out[n_terms:].all())
+    return Cholesky(r, directions, kept, squares, noise_squares, tolerances, is_clear)
+
+
+def _pivot(table: Real, row: Real, j: int, stop: int, kept: Mask) -> None:
+    """Scale row j and clear its column down to row `stop`, in those problems where it is kept."""
+    span = slice(j, table.shape[0] + j + 1)
+    everywhere = kept.all()
+    pivot = row[0] if everywhere else each(lambda part: part * kept, row[0]) + 1.0 * ~kept
+    table[j, span] = row = row * (1.0 / square_root(pivot))
+    if j + 1 < stop:
+        multiples = row[1 : stop - j] if everywhere else each(lambda part: part * kept, row[1 : stop - j])
+        table[j + 1 : stop, span] -= multiples[:, None] * row

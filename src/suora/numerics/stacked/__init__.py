@@ -1,1 +1,0 @@
-"""Many small problems at once, along the last axis of each array."""

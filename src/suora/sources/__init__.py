@@ -1,1 +1,0 @@
-"""Files, frames and streams as batches of named columns."""
