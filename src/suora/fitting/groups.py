@@ -17,6 +17,7 @@ from suora.errors import Caution, UnknownName, announce
 from suora.fitting.fit import Fit
 from suora.fitting.group_solver import GroupBatch, GroupSolver
 from suora.fitting.options import Options, passed_options
+from suora.fitting.subsets import DOUBTFUL_ERRORS, has_doubtful_errors
 from suora.inference.statistics import coefficient_figures, model_figures
 from suora.numerics.double_double import Indices, Mask
 from suora.numerics.normal_equations import WANTED_DIGITS
@@ -142,17 +143,20 @@ class GroupFits(Mapping[Any, Fit]):
         return make_table(plain, self._source.kind)
 
     def _cautions(self) -> Iterator[str]:
-        has_gaps, lacks_digits = np.zeros((2, len(self)), dtype=bool)
+        has_gaps, lacks_digits, is_doubtful = np.zeros((3, len(self)), dtype=bool)
         for batch in self._batches:
             has_gaps[batch.groups] = np.isnan(batch.found.solution.coef).any(axis=0)
+            is_doubtful[batch.groups] = has_doubtful_errors(batch.found.solution)
         for group, fit in self._apart.items():
             has_gaps[group] = np.isnan(fit.coef).any()
             lacks_digits[group] = not has_gaps[group] and fit.digits < WANTED_DIGITS
+            is_doubtful[group] = has_doubtful_errors(fit.solution)
         faults = (
             "the rows do not determine every coefficient, and those are NaN",
             f"fewer than {WANTED_DIGITS} digits are sure",
+            DOUBTFUL_ERRORS,
         )
-        for chosen, fault in zip((has_gaps, lacks_digits), faults, strict=True):
+        for chosen, fault in zip((has_gaps, lacks_digits, is_doubtful), faults, strict=True):
             if count := np.count_nonzero(chosen):
                 yield Caution(
                     f"In {count:,} of {len(self):,} groups {fault}: {self._listed(chosen)}. "

@@ -12,7 +12,7 @@ from suora.numerics.solution import Method, Relation, Solution
 from suora.wording import counted, listed, relation_text, shown
 
 _MOST_NAMED = 10
-_ROUGH_SSE = 1e-3
+ROUGH_SSE = 1e-3
 
 
 def data_notes(design: Design, counts: RowCounts) -> Iterator[str]:
@@ -78,7 +78,7 @@ def solution_notes(design: Design, solution: Solution, options: Options) -> Iter
                 f"{design.names[term]} is very nearly {relation_text(weights, design.names)}. It is kept, but the "
                 "data can hardly tell these terms apart; if the relation is meant to be exact, leave one out."
             )
-    if solution.sse_error > _ROUGH_SSE:
+    if solution.sse_error > ROUGH_SSE:
         yield Caution(
             "The SSE and the standard errors may have fewer than 3 correct digits, as the residuals are tiny beside "
             "the largest terms or rows. Look for extreme rows, and for terms that overlap."

@@ -20,10 +20,12 @@ from suora.design.subsets import SubsetRows, Subsets, batched_design
 from suora.errors import Caution, SuoraError, announce
 from suora.fitting.options import Options, passed_options
 from suora.fitting.subsets import (
+    DOUBTFUL_ERRORS,
     TEN_DIGITS,
     SubsetFitter,
     batch_fits,
     can_batch,
+    has_doubtful_errors,
     in_chunks,
     is_in_range,
     subset_moments,
@@ -114,6 +116,7 @@ class _Table:
         self.target = TEN_DIGITS if std_errors or residuals else STANDARD._replace(sse=math.inf)
         self.may_have_gaps = False
         self.short_of_digits: list[int] = []
+        self.doubtful: list[int] = []
 
     def fill(self, places: Any, coef: Floats, std_error: Callable[[], Floats], residual: Callable[[], Floats]) -> None:
         if places[-1] - places[0] == len(places) - 1 and (places[1:] > places[:-1]).all():
@@ -129,8 +132,10 @@ class _Table:
         faults = (
             "some terms are aliased or have no rows, and their coefficients are NaN",
             f"fewer than {WANTED_DIGITS} digits are sure",
+            DOUBTFUL_ERRORS,
         )
-        for rows, fault in zip((gaps, self.short_of_digits), faults, strict=True):
+        doubtful = [] if self.std_error is None else self.doubtful
+        for rows, fault in zip((gaps, self.short_of_digits, doubtful), faults, strict=True):
             if len(rows):
                 yield Caution(
                     f"In {len(rows):,} of {len(places):,} windows {fault}. The first of them ends at "
@@ -264,6 +269,7 @@ def _gather(design: FormulaDesign, rows: SubsetRows, windows: Windows, options: 
             maps = solution.residual_map[None] if equations is None else _residual_map(equations)
             residuals = partial(_last_residuals, design, rows, own, centres, maps, solution.residual_length)
             table.fill(own.places, solution.coef, partial(std_error, solution), residuals)
+            table.doubtful += own.places[has_doubtful_errors(solution)].tolist()
             is_solved[chunk[problems]] = table.may_have_gaps = True
     return windows.at(np.flatnonzero(~is_solved))
 
@@ -283,6 +289,8 @@ def _fit_apart(fitter: SubsetFitter, rows: SubsetRows, windows: Windows, table: 
             table.residual[place] = fitter.residual(fit, own[-1])
         if fit.digits < WANTED_DIGITS and np.isfinite(fit.coef).any():
             table.short_of_digits.append(place)
+        if has_doubtful_errors(fit.solution):
+            table.doubtful.append(place)
 
 
 class _Mixing(NamedTuple):

@@ -15,9 +15,10 @@ from suora.design.subsets import SubsetRanges, Subsets, batched_design
 from suora.design.transforms import Learned
 from suora.errors import SuoraError
 from suora.fitting.fit import Fit, build_fit, fit_source
+from suora.fitting.notes import ROUGH_SSE
 from suora.fitting.options import Options
 from suora.numerics.design_matrix import cross_products
-from suora.numerics.double_double import MOST_SPLITS, Indices, Mask, rounded
+from suora.numerics.double_double import MOST_SPLITS, Indices, Mask, Scalar, rounded
 from suora.numerics.linalg import diagonal, take
 from suora.numerics.moments import Moments, RowCounts
 from suora.numerics.normal_equations import STANDARD, WANTED_DIGITS, NormalEquations
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # The standard errors and the SSE of a subset have as many digits as its coefficients.
 TEN_DIGITS = STANDARD._replace(inverse=STANDARD.coefficients, sse=STANDARD.coefficients)
+DOUBTFUL_ERRORS = "some standard errors are undefined or have few correct digits"
 _WIDEST_BATCH = 128  # columns of the basis; past this, LAPACK on each problem beats long loops over all
 _BATCH_ELEMENTS = 2_000_000  # of the moments that are solved together
 _SMALLEST_SQUARE, _LARGEST_SQUARE = 1e-200, 1e250  # past these, products underflow or overflow
@@ -75,6 +77,11 @@ class BatchFit(NamedTuple):
     solution: Solution
     equations: NormalEquations | None = None  # unless there is a ridge
     sandwich: "Sandwich | None" = None
+
+
+def has_doubtful_errors(solution: Solution) -> Scalar:
+    """Whether a subset's own fit warns of its standard errors."""
+    return (solution.sse_error > ROUGH_SSE) | solution.covariance.is_doubtful
 
 
 def batch_fits(moments: Moments, subsets: Subsets | None, options: Options) -> Iterator[BatchFit]:

@@ -12,7 +12,6 @@ import numpy as np
 from suora.numerics.blocks import HOST, Block
 from suora.numerics.design_matrix import BLOCK_ELEMENTS, DesignMatrix
 from suora.numerics.double_double import (
-    DOUBLE_ROUNDOFF,
     MOST_SPLITS,
     ROUNDOFF,
     Double,
@@ -31,7 +30,6 @@ _LONG_BLOCK = 20_000
 _MOST_CELLS_IN_Q = 16  # with more, looking up entries of the inverse beats forming the rows of Q
 _MOST_INFLATION_FOR_CELLS = 1e8  # sums in the basis then keep eight digits
 _LEVERAGE_MARGIN, _LOOSEST_LEVERAGE = 100, 1e-7
-_EXACT_LEVERAGE_MARGIN = 1e4
 
 
 class HatMatrix(NamedTuple):
@@ -45,6 +43,7 @@ class HatMatrix(NamedTuple):
     least_freedom: Scalar  # a leverage that is nearer to one cannot be told from one
     by_cells: bool = False  # whether sums are better taken in the basis, by its cells
     inverse: Floats | None = None  # of the moments, in the basis, if leverages are looked up in it
+    noise_map: Floats | None = None  # for exact passes: it turns a row of Q into the noise of the row's leverage
 
     @classmethod
     def of(cls, solution: Solution, n_dense: int, with_leverage: bool = True) -> "HatMatrix":
@@ -70,8 +69,8 @@ class HatMatrix(NamedTuple):
         plain, p = cls.of(solution, len(equations.moments.noise)), solution.change.n_terms
         maps = equations.remainder_maps(np.arange(p + 1))
         residual_map = maps[p:] * (solution.change.units[p] / plain.scale)
-        least_freedom = _EXACT_LEVERAGE_MARGIN * (solution.inverse_error + DOUBLE_ROUNDOFF * plain.inflation**0.5)
-        return cls(residual_map, plain.scale, maps[:p] * (1.0 * solution.kept[:, None]), plain.inflation, least_freedom)
+        q_map, noise_map = maps[:p] * (1.0 * solution.kept[:, None]), transposed(plain.q_map * equations.moments.noise)
+        return cls(residual_map, plain.scale, q_map, plain.inflation, 0.0, noise_map=noise_map)
 
     @property
     def is_exact(self) -> bool:
@@ -134,11 +133,23 @@ class HatRows:
 
     def leverages(self) -> tuple[Real, Real]:
         """Each row's leverage, and one minus that: NaN where the leverage is one within its rounding."""
-        leverages, xp, least = self.hat_with(self), self.block.device.xp, self.hat.least_freedom
+        leverages, xp = self.hat_with(self), self.block.device.xp
         freedom = rounded(1.0 - leverages)
-        if xp.any(is_pinned := freedom <= (least[:, None] if np.ndim(least) else float(least))):
+        least = _LEVERAGE_MARGIN * self.leverage_errors() if self.hat.is_exact else for_each_row(self.hat.least_freedom)
+        if xp.any(is_pinned := freedom <= least):
             freedom = xp.where(is_pinned, math.nan, freedom)
         return rounded(leverages), freedom
+
+    def leverage_errors(self) -> Floats:
+        """Of exact leverages. A change E in the moments moves that of row x by x'G^-1 E G^-1 x."""
+        noise = Block(rounded(self.q())).combine(self.hat.noise_map)
+        errors: Floats = _column_dots(noise, noise, np)
+        return errors
+
+
+def for_each_row(figure: Scalar) -> Any:
+    """A figure of each problem, shaped to broadcast against its rows on any device."""
+    return figure[:, None] if np.ndim(figure) else float(figure)
 
 
 def _column_dots(first: Real, second: Real, xp: Any) -> Real:

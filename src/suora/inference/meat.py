@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from suora.data.batch import label_text
-from suora.inference.hat_matrix import HatMatrix
+from suora.inference.hat_matrix import HatMatrix, for_each_row
 from suora.numerics.blocks import HOST, Block, Device, products, unpack
 from suora.numerics.design_matrix import DesignMatrix
 from suora.numerics.double_double import MOST_SPLITS, Double, Floats, Indices, Real, Scalar, rounded
@@ -38,6 +38,7 @@ class Leverages(NamedTuple):
     # Over the other rows of high leverage:
     inverse_freedoms: Scalar = 0.0
     inverse_residuals: Scalar = 0.0
+    freedom_errors: Scalar = 0.0  # relative; known only to an exact pass
 
 
 def heteroskedastic_meat(matrix: DesignMatrix, hat: HatMatrix, df: Scalar, power: float, with_leverage: bool) -> Sums:
@@ -58,11 +59,14 @@ def heteroskedastic_meat(matrix: DesignMatrix, hat: HatMatrix, df: Scalar, power
             found = Leverages(eighth_powers=total(xp.square(xp.square(xp.square(leverages)))))
             if power and xp.any(is_high := leverages > _HIGH_LEVERAGE):
                 is_pinned = xp.isnan(freedom)
-                inverses = (xp.where(is_high & ~is_pinned, 1 / xp.abs(each), 0.0) for each in (freedom, residuals))
-                found = Leverages(total(xp.astype(is_pinned, xp.float64)), found.eighth_powers, *map(total, inverses))
-                typical = np.maximum(df, 1.0) ** -0.5
-                typical = typical[:, None] if np.ndim(df) else float(typical)
-                residuals = xp.where(is_pinned, typical, residuals / freedom**power)
+                terms = [
+                    1 / freedom,
+                    1 / xp.abs(residuals),
+                    *([rows.leverage_errors() / freedom] if hat.is_exact else []),
+                ]
+                sums = (total(xp.where(is_high & ~is_pinned, each, 0.0)) for each in terms)
+                found = Leverages(total(xp.astype(is_pinned, xp.float64)), found.eighth_powers, *sums)
+                residuals = xp.where(is_pinned, for_each_row(np.maximum(df, 1.0) ** -0.5), residuals / freedom**power)
             elif power:
                 residuals = residuals / (freedom if power == 1 else xp.sqrt(freedom))
         if rows.counts is not None:

@@ -84,15 +84,21 @@ class Sandwich(NamedTuple):
 
     def covariance(self, vcov: str, lags: int | None, clusters: Sequence[str]) -> Covariance:
         """`clusters` are the columns of the groupings."""
+        is_doubtful = (self.error > _WORTH_A_WARNING).any(axis=0)
         if not self.n_clusters:
             label = vcov if lags is None else f"HAC (Newey-West, {counted(lags, 'lag')})"
-            return Covariance(label, self.root, None, self.std_error, lags is not None)
+            return Covariance(label, self.root, None, self.std_error, lags is not None, is_doubtful)
         by = (
             "" if not clusters or any(isinstance(name, Given) for name in clusters) else f" by {' and '.join(clusters)}"
         )
         sizes = "" if self.root.ndim > 2 else f" ({' and '.join(f'{size:,}' for size in self.n_clusters)} clusters)"
         return Covariance(
-            f"clustered{by}{sizes}", self.root, reduce(np.minimum, self.n_clusters) - 1, self.std_error, True
+            f"clustered{by}{sizes}",
+            self.root,
+            reduce(np.minimum, self.n_clusters) - 1,
+            self.std_error,
+            True,
+            is_doubtful,
         )
 
     def notes(self, names: Sequence[str], solution: Solution, vcov: str, lags: int | None) -> Iterator[str]:
@@ -115,7 +121,7 @@ class Sandwich(NamedTuple):
         if undefined := list(compress(names, solution.kept & np.isnan(self.std_error))):
             yield Caution(
                 f"The standard errors of {listed(undefined)} are undefined: the residuals that bear on them cancel, "
-                "as when a term is estimated from a single row or cluster."
+                "as when a term is estimated from a single row or cluster, or are lost beside extreme values."
             )
         if (is_rough := np.isfinite(self.std_error) & (self.error > _WORTH_A_WARNING)).any():
             yield Caution(
@@ -239,7 +245,9 @@ def _estimate(
     bound = residual_error * np.minimum(leverages.eighth_powers, 1.0) ** (1 / 16) + 4 * ROUNDOFF * is_summed
     bound = bound + (solution.inverse_error + scoring) * dot(sizes, sizes) ** 0.5
     per_unit = hat.scale * solution.unit_errors / std_error
-    error = bound * per_unit + (solution.inverse_error + scoring) * leverages.inverse_freedoms
+    error = bound * per_unit + leverages.freedom_errors
+    if not hat.is_exact:
+        error += (solution.inverse_error + scoring) * leverages.inverse_freedoms
     error += residual_error * np.fmin(per_unit * leverages.inverse_freedoms, leverages.inverse_residuals)
     # The meat is rounded relative to its diagonal, of which a standard error may be a small remainder.
     cancellation = hat.scale * dot(sizes, transposed(np.abs(solution.coefficient_root()))) / std_error

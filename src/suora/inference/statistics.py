@@ -195,4 +195,4 @@ def t_quantile(level: float, df: Scalar) -> Scalar:
     if not isinstance(df, np.ndarray):
         return -float(stdtrit(_positive(df), (1 - level) / 2))
     degrees, places = np.unique(df, return_inverse=True)
-    return -np.take(stdtrit(_positive(degrees), (1 - level) / 2), places)
+    return -np.asarray(stdtrit(_positive(degrees), (1 - level) / 2), dtype=np.float64)[places]

@@ -22,6 +22,7 @@ from suora.numerics.sparse import Combination, ExactLU, SparseMatrix
 TYPED_ROUNDING = 5e-15  # R and spreadsheets save 15 digits
 LEAST_ROUNDING = 1e-15  # of a shifted column, integers included: less could not be told from the arithmetic's own
 _SAMPLE_ROWS = 31
+_MINOR_SHARE = 1 / 3
 _SAFE_EXPONENT = 120  # the fourth power of 2^120 is far from overflow, so weights and squares have room
 
 
@@ -116,12 +117,16 @@ class Shifts(NamedTuple):
 
     def merged(self, other: "Shifts", share: float) -> "Shifts":
         """Shifts for the rows of both, when `other` has that share of the weight."""
-        centres = self.centres + share * (other.centres - self.centres)
-        spreads = None
+        if share > 0.5:
+            return other.merged(self, 1 - share)
+        moves, spreads = share * (other.centres - self.centres), None
         if self.spreads is not None and other.spreads is not None:
-            spreads = np.maximum(self.spreads, other.spreads) + np.abs(other.centres - self.centres)
+            if share < _MINOR_SHARE:
+                # The median of a few rows may be an outlier, which must not carry off the centre of all the others.
+                moves = np.where(self.spreads > 0, np.clip(moves, -self.spreads, self.spreads), moves)
+            spreads = np.maximum(self.spreads, other.spreads * (share >= _MINOR_SHARE)) + np.abs(moves)
         units, rounding = np.maximum(self.units, other.units), np.maximum(self.rounding, other.rounding)
-        return Shifts(centres, units, rounding, spreads, self.is_scaled or other.is_scaled)
+        return Shifts(self.centres + moves, units, rounding, spreads, self.is_scaled or other.is_scaled)
 
     def in_terms_of(self, old: "Shifts") -> list[tuple[Fraction, Fraction]]:
         """For each input, the exact slope and offset that turn its `old` basis column into this one."""

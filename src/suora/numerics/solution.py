@@ -58,6 +58,7 @@ class Covariance(NamedTuple):
     df_test: Scalar | None = None  # of t and F, where it is not the residual degrees of freedom
     std_error: Floats | None = None  # beside a root, which may have lost their digits; NaN where it cannot estimate one
     allows_correlation: bool = False  # between rows
+    is_doubtful: Scalar = False  # whether it leaves a standard error undefined, or short of its digits
 
 
 CLASSICAL = Covariance()
