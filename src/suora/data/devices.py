@@ -120,7 +120,7 @@ class ArrayDevice(Device):
     def get(self, values: Real) -> Real:
         return to_host(values)
 
-    def products(self, left: Real, right: Real | None = None) -> Floats:
+    def products(self, left: Real, right: Real | None = None, has_ones: bool = False) -> Floats:
         """Blocks here lie row by row, so their short products need no copy either."""
         xp, (width, n_rows) = self.xp, left.shape
         first, second = left.T, (left if right is None else right).T

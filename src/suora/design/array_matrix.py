@@ -17,7 +17,7 @@ from suora.numerics.double_double import Double, Floats, Mask, Real, allocated, 
 
 _NARROWEST_BY_ROWS = 11  # NumPy's loops are slow over fewer numbers than this, so short rows are transposed
 _TRANSPOSED_ELEMENTS = 80_000  # of X at a time, so that its rows stay in cache while one column after another is taken
-_TILED_ROWS = 64
+_TILED_ROWS = 256
 _DEVICE_BLOCK_ELEMENTS = 1 << 26
 _CPU_BLOCK_ELEMENTS = 400_000  # on a device that is the CPU, whose library shares each block among its own threads
 _LONGEST_DEVICE_SPLIT_BLOCK = 1 << 18
@@ -83,6 +83,7 @@ class ArrayMatrix(DesignMatrix):
                 exact,
             )
         )
+
 
     def inexact_inputs(self) -> Mask:
         x, y, rounding = self.arrays.x, self.arrays.y, self._input_rounding()
@@ -161,8 +162,11 @@ def _shifted_by_rows(x: NDArray[Any], y: NDArray[Any], centres: Floats) -> Float
     if whole:
         tiled = block[:whole].reshape(-1, tile.size)
         tiled -= tile.ravel()
-    block[whole:] -= tile[: n_rows - whole]
+    if whole < n_rows:
+        block[whole:] -= tile[: n_rows - whole]
     return block
+
+
 
 
 class DeviceMatrix(ArrayMatrix):

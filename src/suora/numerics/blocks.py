@@ -52,9 +52,9 @@ class Device:
     def empty(self, *shape: int) -> Real:
         return np.empty(shape)
 
-    def products(self, left: Real, right: Real | None = None) -> Floats:
+    def products(self, left: Real, right: Real | None = None, has_ones: bool = False) -> Floats:
         """As the function of this name, with the result in NumPy's memory."""
-        return products(left, right)
+        return products(left, right, has_ones)
 
     def longest_run(self, width: int, n_rows: int) -> int:
         """The most terms that `products` may add one after another, whatever order BLAS takes them in."""
@@ -65,29 +65,28 @@ class Device:
 HOST = Device()
 
 
-def products(left: Floats, right: Floats | None = None) -> Floats:
+def products(left: Floats, right: Floats | None = None, has_ones: bool = False) -> Floats:
     """The dot product of each row of `left` with each row of `right`, which is `left` itself by default.
 
     Rows are multiplied as a batch of short products, which are then added. That bounds the run of additions, and so
     the rounding error, and BLAS has kernels for small matrices that need not copy their operands.
+    `has_ones` says that the first row of `left` is all ones.
     """
     width, n_rows = len(left), left.shape[-1]
     if left.ndim == 2 and (n_rows <= RUN or width > _WIDEST_IN_RUNS):
         return np.dot(left, left.T if right is None else right.T)  # type: ignore[no-any-return]
     is_row_major = left.strides[0] < left.strides[-1]
     run = RUN if width <= _WIDEST_IN_PANELS else RUN // (1 + (width > 120)) if is_row_major else _LONG_RUN
-    whole, total = n_rows - n_rows % run, None
-    for span, size in (slice(whole), run), (slice(whole, None), n_rows - whole):
-        if span.stop == 0 or not size:
-            continue
-        runs = _in_runs(left[..., span], size)
-        if right is None and run != _LONG_RUN:
-            part = _symmetric_products(runs)
-        else:
-            part = _added(runs @ (runs if right is None else _in_runs(right[..., span], size)).mT)
-        total = part if total is None else total + part
-    assert total is not None
-    return problems_last(total)
+    whole = n_rows - n_rows % run
+    if whole in (0, n_rows):
+        runs, last = _in_runs(left, min(run, n_rows)), None
+    else:
+        runs, last = _in_runs(left[..., :whole], run), products(left[..., whole:], right if right is None else right[..., whole:], has_ones)
+    if right is None and run != _LONG_RUN:
+        total = _symmetric_products(runs, has_ones)
+    else:
+        total = _added(runs @ (runs if right is None else _in_runs(right[..., : whole or None], runs.shape[-1])).mT)
+    return problems_last(total) if last is None else problems_last(total) + last
 
 
 def _in_runs(rows: Floats, run: int) -> Floats:
@@ -100,14 +99,17 @@ def _added(parts: Floats) -> Floats:
     return parts[..., 0, :, :] if parts.shape[-3] == 1 else np.add.reduce(parts, axis=-3)
 
 
-def _symmetric_products(runs: Floats) -> Floats:
+def _symmetric_products(runs: Floats, has_ones: bool) -> Floats:
     """The upper triangle by panels of columns. None is square, as NumPy would hand that to the slower `syrk`."""
-    width = runs.shape[-2]
-    panel = max(width - 1, 1) if width < 14 else 8 if width < 32 else 16 if width <= _WIDEST_IN_PANELS else 32
-    gram = np.empty((*runs.shape[:-3], width, width))
-    for top in range(0, width, panel):
-        first = top - (top + 1 < width <= top + panel)
-        gram[..., top : top + panel, first:] = _added(runs[..., top : top + panel, :] @ runs[..., first:, :].mT)
+    *batch, n_runs, width, run = runs.shape
+    gram, first = np.empty((*batch, width, width)), runs[..., 0, :]
+    gram[..., 0, 0] = n_runs * run if has_ones else np.add.reduce(np.vecdot(first, first), axis=-1)
+    panel, stop = 8 if width < 17 else 16 if width <= _WIDEST_IN_PANELS else 32, width
+    while stop > 1:
+        # NumPy keeps the GIL during a product whose result is small, so a narrow last panel joins the one before.
+        start = stop - panel if stop > panel + 3 else 1
+        gram[..., :stop, start:stop] = _added(runs[..., :stop, :] @ runs[..., start:stop, :].mT)
+        stop = start
     return np.where(_below_diagonal(width), gram.mT, gram)
 
 
@@ -219,7 +221,7 @@ class Block:
     def gram(self, other: Self | None = None, is_weighted: bool = True) -> Floats:
         """A'A, or with another block, A'B + B'A. With cells it is in a compact form that adds up; see `unpack`."""
         a, b = self.values, None if other is None else other.values
-        dense = self.device.products(a, b)
+        dense = self.device.products(a, b, not is_weighted)
         if b is not None:
             dense = dense + transposed(dense)
         if not self.cells:

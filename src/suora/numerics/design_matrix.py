@@ -32,11 +32,12 @@ from suora.numerics.threads import Sums, pairwise_sum, parallel_map
 Result = TypeVar("Result")
 
 BLOCK_ELEMENTS = 120_000  # stays in a core's own cache, with room for what is made from it
-_GRAM_BLOCK_ELEMENTS = 400_000  # a plain pass makes nothing else, and longer blocks pass the GIL less often
+_GRAM_BLOCK_ELEMENTS = 1_000_000  # a plain pass makes nothing else, and longer blocks pass the GIL less often
 _NARROW = 8  # calls on fewer columns are so short that threads would spend their time passing the GIL
 _WIDEST_THREADED = 2048  # past this a product for each thread costs too much memory, and BLAS threads it well
 _TASKS = 16  # few enough that handing out work costs nothing; fixed, so that sums do not depend on the threads
 _FEW_TASKS = 4  # for a pass of a millisecond or so
+_LONGEST_GRAM_BLOCK = 1 << 17
 _LONGEST_SPLIT_BLOCK = 16384  # a longer block leaves fewer bits to each slice
 _SAMPLE_ROWS, _SHORTEST_SAMPLED = 64, 4096
 _BLOCKS_SAMPLED = 5
@@ -137,8 +138,8 @@ class DesignMatrix(ABC):
     def gram_rows(self, splits: int = 0) -> int:
         """The length of a block whose cross-products are taken. With cells, their tables must not outgrow the rows."""
         length = min(self.block_rows(), _LONGEST_SPLIT_BLOCK) if splits else self.block_rows()
-        if not splits and self.n_dense >= _NARROW:
-            length = max(length, _GRAM_BLOCK_ELEMENTS // self.n_dense)
+        if not splits:
+            length = max(length, min(_GRAM_BLOCK_ELEMENTS // self.n_dense, _LONGEST_GRAM_BLOCK))
         if not self.cells:
             return length
         sizes = [cells.size for cells in self.cells]
@@ -199,6 +200,7 @@ class DesignMatrix(ABC):
         # Only the products with the rest are rounded, so the error shrinks with the rest's share of a column.
         share = np.sqrt(np.max(rest / np.where(squares > 0, squares, np.inf), axis=0))
         return gram, (2 * error * share + 4 * DOUBLE_ROUNDOFF) * squares
+
 
     def _summation_error(self, length: int) -> float:
         """The error of a plain sum of products, relative to the two columns' norms, with a margin of about four.
