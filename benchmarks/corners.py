@@ -64,6 +64,11 @@ def _frames():
     yield Race(
         "2,000 levels, 7e5×6", ours(formula + " + g", grouped), {"pyfixest": pyfixest_fit(formula + " | g", grouped)}
     )
+    grouped["twice"] = 2 * grouped["x0"] + 1
+    grouped["of_level"] = grouped["g"].str.len() * 0.1
+    for name, terms in ("a column", " + twice + g"), ("the levels", " + g + of_level"):
+        peer = {"the plain fit": ours(formula + " + g", grouped)}
+        yield Race(f"2,000 levels and a column aliased with {name}", ours(formula + terms, grouped), peer, 0.5)
     few = with_factor(table, 5)
     yield Race(
         "slopes by 5 levels, 7e5",

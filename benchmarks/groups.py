@@ -1,4 +1,4 @@
-"""Many groups and rolling windows, against polars-ols."""
+"""Many groups and rolling windows, against polars-ds and polars-ols."""
 
 from functools import partial
 
@@ -9,6 +9,7 @@ import polars_ols  # noqa: F401  (registers `least_squares` on Polars expression
 import suora
 from benchmarks.data import conditioned, realistic
 from benchmarks.harness import Race
+from benchmarks.leaders import lin_reg
 
 N = 1_000_000
 
@@ -23,12 +24,30 @@ def grouped(work, data, n_groups, target=2, as_text=False):
     keys = pl.Series(np.random.default_rng(1).integers(0, n_groups, frame.height))
     frame = frame.with_columns(g="group " + keys.cast(pl.String) if as_text else keys)
     theirs = pl.col("y").least_squares.ols(*names, add_intercept=True, mode="coefficients")
-    return Race(
-        work,
-        lambda: suora.fit_groups(formula, frame, by="g").terms(),
-        {"polars-ols": lambda: frame.group_by("g").agg(theirs)},
-        target,
-    )
+    peers = {"polars-ols": lambda: frame.group_by("g").agg(theirs)}
+    if keys.value_counts()["count"].min() > len(names):  # one short group makes polars-ds refuse them all
+        peers["polars-ds"] = lambda: frame.group_by("g").agg(lin_reg(names))
+    return Race(work, lambda: suora.fit_groups(formula, frame, by="g").terms(), peers, target)
+
+
+def options(data, n_groups):
+    """Each option beside the plain grouped fit, whose time it should at most triple."""
+    frame, _, formula = table(*data)
+    keys, kinds, firms = np.random.default_rng(1).integers(0, [[n_groups], [4], [10]], (3, frame.height))
+    frame = frame.with_columns(g=keys, kind=np.array(list("abcd"))[kinds], firm=firms)
+
+    def fits(formula=formula, **keywords):
+        return lambda: suora.fit_groups(formula, frame, by="g", **keywords).terms()
+
+    for work, call in {
+        "a factor of 4 levels": fits(formula + " + kind"),
+        "HC1": fits(vcov="HC1"),
+        "HC3": fits(vcov="HC3"),
+        "10 clusters each": fits(cluster="firm"),
+        "ridge": fits(ridge=1.0),
+        "scale()": fits(formula.replace("x0", "scale(x0)")),
+    }.items():
+        yield Race(f"{n_groups:,} groups in 1e6×3, {work}", call, {"the plain fit": fits()}, 1 / 3)
 
 
 def rolling(work, data, window, target=2, n_groups=0):
@@ -48,7 +67,8 @@ def rolling(work, data, window, target=2, n_groups=0):
 
 def races():
     one, three, ten, hard = realistic(N, 1), realistic(N, 3), realistic(N, 10), conditioned(N, 3, 1e5)
-    yield grouped("10,000 groups in 1e6×3", three, 10_000, target=8)
+    yield grouped("10,000 groups in 1e6×3", three, 10_000)
+    yield from options(three, 10_000)
     yield grouped("10,000 groups in 1e6×3, text keys", three, 10_000, as_text=True)
     yield grouped("10,000 groups in 1e6×3, condition 1e5", hard, 10_000)
     yield grouped("10,000 groups in 1e6×1", one, 10_000)

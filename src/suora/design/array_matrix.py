@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 from suora.data.arrays import Arrays, FrameColumns, require_finite
 from suora.data.devices import ArrayDevice
 from suora.design.design import check_weights
-from suora.numerics.basis import TYPED_ROUNDING, Shifts, filled, input_rounding, is_whole, sample_span, shift_into
+from suora.numerics.basis import (
+    TYPED_ROUNDING,
+    Basis,
+    Shifts,
+    filled,
+    input_rounding,
+    is_whole,
+    sample_span,
+    shift_into,
+)
 from suora.numerics.blocks import Block
 from suora.numerics.design_matrix import BLOCK_ELEMENTS, DesignMatrix
 from suora.numerics.double_double import Double, Floats, Mask, Real, allocated, each, two_sum
@@ -24,7 +33,7 @@ _LONGEST_DEVICE_SPLIT_BLOCK = 1 << 18
 
 
 class ArrayMatrix(DesignMatrix):
-    """X is a NumPy array or the columns of a frame. The design sets `basis`. Without y, its columns are zero."""
+    """X is a NumPy array or the columns of a frame. Without y, its columns of the basis are zero."""
 
     def __init__(self, arrays: Arrays) -> None:
         self.arrays, self.n_rows = arrays, arrays.x.shape[0]
@@ -49,9 +58,9 @@ class ArrayMatrix(DesignMatrix):
                 replace(labels, codes=labels.codes[self.device.get(kept)]) for labels in self.clusters
             )
 
-    @property
-    def n_dense(self) -> int:  # type: ignore[override]
-        return len(self.basis.shifts.centres) + 1
+    def use(self, basis: Basis) -> Self:
+        self.basis, self.n_dense = basis, len(basis.shifts.centres) + 1
+        return self
 
     def _rows(self, span: slice) -> Any:
         return span if self.kept is None else self.kept[span]
@@ -68,22 +77,17 @@ class ArrayMatrix(DesignMatrix):
         return np.array(of_x + [input_rounding(y.dtype)] * y.shape[1])
 
     def sampled_shifts(self) -> Shifts:
-        rows, (x, y, *_) = self._rows(sample_span(self.n_rows)), self.arrays
+        rows, x, y = self._rows(sample_span(self.n_rows)), self.arrays.x, self.arrays.y
         assert y is not None
-        return Shifts.of_sample(np.concatenate((x[rows].T, y[rows].T), dtype=np.float64), self._input_rounding())
+        of_x = x[rows].T
+        sample = np.empty((len(of_x) + y.shape[1], of_x.shape[1]))
+        sample[: len(of_x)], sample[len(of_x) :] = of_x, y[rows].T
+        return Shifts.of_sample(sample, self._input_rounding())
 
     def block(self, span: slice, exact: bool = False) -> Block:
-        rows, x, y = span if self.kept is None else self.kept[span], self.arrays.x, self.arrays.y
-        return Block(
-            shifted_block(
-                x if isinstance(x, FrameColumns) else x[rows],
-                y if y is None else y[rows],
-                rows,
-                self.basis.shifts,
-                exact,
-            )
-        )
-
+        rows, x, y = self._rows(span), self.arrays.x, self.arrays.y
+        x, y = x if isinstance(x, FrameColumns) else x[rows], y if y is None else y[rows]
+        return Block(shifted_block(x, y, rows, self.basis.shifts, exact))
 
     def inexact_inputs(self) -> Mask:
         x, y, rounding = self.arrays.x, self.arrays.y, self._input_rounding()
@@ -140,6 +144,8 @@ def shifted_block(x: Any, y: Any, rows: Any, shifts: Shifts, exact: bool) -> Rea
     block[0] = 1.0
     if y is None:
         block[p + 1 :] = 0.0
+    elif y.shape[1] == 1:
+        shift_into(block[p + 1], y[:, 0], centres[p])
     else:
         shift_into(block[p + 1 :], y.T, centres[p:, None])
     if shifts.is_scaled:
@@ -165,8 +171,6 @@ def _shifted_by_rows(x: NDArray[Any], y: NDArray[Any], centres: Floats) -> Float
     if whole < n_rows:
         block[whole:] -= tile[: n_rows - whole]
     return block
-
-
 
 
 class DeviceMatrix(ArrayMatrix):

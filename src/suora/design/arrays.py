@@ -88,20 +88,18 @@ class ArrayDesign(Design):
         return SparseMatrix.of_rows([{0: 1}, *rows], len(rows) + 1)
 
     def learn(self, arrays: Arrays, is_screened: bool = True) -> DesignMatrix:
-        x, names, dates = arrays.x, None, tuple[str, ...]()
+        x, names = arrays.x, None
+        dates: tuple[str, ...] = ()
         if not (self.intercept or x.shape[1]):
             raise SuoraError("X has no columns and there is no intercept, so there is nothing to fit. Add a column.")
         if isinstance(x, FrameColumns):
             names = x.names
             dates = tuple(name for name, column in zip(names, x.columns, strict=True) if column.ticks_per_day)
         matrix = _matrix_of(arrays)
-        matrix.basis = ArrayDesign(self.intercept, matrix.sampled_shifts(), x.shape[1], names, dates)
-        return matrix
+        return matrix.use(ArrayDesign(self.intercept, matrix.sampled_shifts(), x.shape[1], names, dates))
 
     def matrix(self, arrays: Arrays, with_response: bool = True) -> DesignMatrix:
-        matrix = _matrix_of(arrays)
-        matrix.basis = self
-        return matrix
+        return _matrix_of(arrays).use(self)
 
     def open(
         self, data: Any, y: Any = None, roles: Roles = NO_ROLES, with_response: bool = True, verbatim: bool = False
@@ -145,7 +143,7 @@ class ArrayDesign(Design):
 
 
 def _matrix_of(arrays: Arrays) -> ArrayMatrix:
-    if isinstance(arrays.x, np.ndarray | FrameColumns):
+    if isinstance(arrays.x, (np.ndarray, FrameColumns)):
         return ArrayMatrix(arrays)
     if not is_sparse(arrays.x):
         return DeviceMatrix(arrays)

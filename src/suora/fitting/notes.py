@@ -25,7 +25,7 @@ def data_notes(design: Design, counts: RowCounts) -> Iterator[str]:
         yield f"{counted(counts.n_weightless, 'row')} with a weight or count of zero left out."
     if design.dates:
         yield f"Dates and times ({listed(design.dates)}) are in days since 1970-01-01, and durations in days."
-    for factor, levels in zip(design.factors, design.levels, strict=True):
+    for factor, levels in zip(design.factors, design.levels, strict=True) if design.factors else ():
         if len(levels.texts) == 1:
             yield Caution(
                 f"Column {shown(factor.column)} is {shown(levels.texts[0])} in every row used, "

@@ -22,6 +22,7 @@ from suora.numerics.sparse import Combination, ExactLU, SparseMatrix
 TYPED_ROUNDING = 5e-15  # R and spreadsheets save 15 digits
 LEAST_ROUNDING = 1e-15  # of a shifted column, integers included: less could not be told from the arithmetic's own
 _SAMPLE_ROWS = 31
+_FLOAT64 = np.dtype(np.float64)
 _MINOR_SHARE = 1 / 3
 _SAFE_EXPONENT = 120  # the fourth power of 2^120 is far from overflow, so weights and squares have room
 
@@ -48,6 +49,7 @@ def filled(size: int, value: float) -> Floats:
     return vector
 
 
+@lru_cache(maxsize=64)
 def sample_span(n_rows: int, size: int = _SAMPLE_ROWS) -> slice:
     """Evenly spaced rows. The step has no small factor, so that it does not keep time with a cycle of the rows."""
     step = n_rows // size
@@ -78,8 +80,10 @@ def shift_into(target: Real, values: NDArray[Any], centre: Any, divisor: int = 1
         lo -= hi - from_centre
         from_centre += centre
         lo -= from_centre
+    elif values.dtype is _FLOAT64:
+        np.subtract(values, centre, target)
     else:
-        np.subtract(values, centre, out=target, dtype=np.float64)
+        np.subtract(values, centre, target, dtype=np.float64)
 
 
 class Shifts(NamedTuple):
@@ -331,9 +335,8 @@ class Basis(Batched):
 
     def rounding(self, sizes: Floats, relative: Floats) -> Floats:
         """How far `relative` errors of the inputs can move each column, given the columns' norms."""
-        moved = np.empty(sizes.shape)
-        moved[0] = 0.0
-        np.multiply(np.abs(self.shifts.offsets) * sizes[0] + sizes[1:], relative, out=moved[1:])
+        moved = np.zeros(sizes.shape)
+        moved[1:] = (abs(self.shifts.offsets) * sizes[0] + sizes[1:]) * relative
         return moved
 
     def row_rounding(self, weights: Floats, relative: Floats) -> Floats:

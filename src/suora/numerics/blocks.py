@@ -74,14 +74,17 @@ def products(left: Floats, right: Floats | None = None, has_ones: bool = False) 
     """
     width, n_rows = len(left), left.shape[-1]
     if left.ndim == 2 and (n_rows <= RUN or width > _WIDEST_IN_RUNS):
-        return np.dot(left, left.T if right is None else right.T)  # type: ignore[no-any-return]
+        return left.dot(left.T if right is None else right.T)  # type: ignore[no-any-return]
     is_row_major = left.strides[0] < left.strides[-1]
     run = RUN if width <= _WIDEST_IN_PANELS else RUN // (1 + (width > 120)) if is_row_major else _LONG_RUN
     whole = n_rows - n_rows % run
     if whole in (0, n_rows):
         runs, last = _in_runs(left, min(run, n_rows)), None
     else:
-        runs, last = _in_runs(left[..., :whole], run), products(left[..., whole:], right if right is None else right[..., whole:], has_ones)
+        runs, last = (
+            _in_runs(left[..., :whole], run),
+            products(left[..., whole:], right if right is None else right[..., whole:], has_ones),
+        )
     if right is None and run != _LONG_RUN:
         total = _symmetric_products(runs, has_ones)
     else:

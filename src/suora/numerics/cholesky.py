@@ -10,7 +10,6 @@ from suora.numerics.double_double import Double, Floats, Mask, Real, Scalar, eac
 from suora.numerics.linalg import diagonal, dot, for_each_problem
 
 _PANEL = 24  # columns eliminated one by one between two matrix products
-_CLEAR_OF_NOISE = 2.0
 _HUGE = 1e300  # a pivot so large that its column takes nothing out of the later ones
 _NUDGE = 4.0
 _SUSPECT = 1e4  # times a column's own noise: a smaller pivot may be what is left of an exact relation
@@ -64,12 +63,14 @@ class _RankTest(NamedTuple):
 
     def __call__(self, directions: Floats, squares: Scalar, columns: int | slice) -> tuple[Mask, Floats, Floats]:
         """Whether the directions of some columns, of these squared lengths, stand out; their noise and tolerance."""
-        sizes, count = np.abs(directions), len(directions)
-        tolerances = dot(self.rounding[:count], sizes)
+        sizes, rounding, noise_squares = abs(directions), self.rounding, self.noise_squares
+        if len(sizes) < len(rounding):
+            rounding, noise_squares = rounding[: len(sizes)], noise_squares[: len(sizes)]
+        tolerances = dot(rounding, sizes)
         sizes *= sizes
-        noise_squares = dot(self.noise_squares[:count], sizes)
+        noise_squares = dot(noise_squares, sizes)
         applied = tolerances if self.spared is None else tolerances * ~self.spared[columns]
-        stands_out = squares > applied * applied + _CLEAR_OF_NOISE * noise_squares
+        stands_out = squares > applied * applied + noise_squares + noise_squares
         return stands_out if self.held is None else stands_out & ~self.held[columns], noise_squares, tolerances
 
 
@@ -88,14 +89,16 @@ def _by_lapack(gram: Floats, p: int, test: _RankTest, dropped: list[int], trusts
     if size > _PANEL and not trusts_pivots and (pivots * pivots < _SUSPECT * test.noise_squares).any():
         return None
     r[others] = 0.0
-    effects, squares = r.T[others], filled(size, 1.0).copy()
-    squares[others] = gram.diagonal()[others] - np.vecdot(effects, effects)
+    squares = filled(size, 1.0).copy()
+    for column in (*dropped, *range(p, size)):
+        effects = r[:, column]
+        squares[column] = gram[column, column] - effects.dot(effects)
     pivots[others] = 1.0
     directions = lapack.dtrtri(r.T, True)[0].T
     if dropped:
         pivots[dropped] = 0.0
     kept, noise_squares, tolerances = test(directions, squares, slice(None))
-    is_clear = not dropped and np.count_nonzero(kept) == size
+    is_clear = not dropped and all(kept.tolist())
     kept[p:] = False
     return Cholesky(r, directions, kept, squares, noise_squares, tolerances, is_clear)
 

@@ -188,10 +188,10 @@ class DesignMatrix(ABC):
         if not self.n_rows:
             empty = np.zeros((self.n_basis, self.n_basis))
             return Double.of(empty) if splits else empty, np.zeros(self.n_basis)
-        length = self.gram_rows(splits)
+        length = self.gram_rows(splits) if self.n_rows > RUN else RUN
         error = self._summation_error(min(length, self.n_rows))
         if not splits:
-            gram = self.sum_blocks(lambda span: self.weighted(span).gram(None, self.is_weighted), length)
+            gram = self.sum_blocks(self._plain_gram, length)
             gram = unpack(self.n_dense, self.cells, gram)
             return gram, (error + cholesky_error(len(gram))) * diagonal(gram)
         packed, rest = self.sum_blocks(lambda span: self.weighted(span, exact=True).exact_gram(splits), length).parts
@@ -201,6 +201,8 @@ class DesignMatrix(ABC):
         share = np.sqrt(np.max(rest / np.where(squares > 0, squares, np.inf), axis=0))
         return gram, (2 * error * share + 4 * DOUBLE_ROUNDOFF) * squares
 
+    def _plain_gram(self, span: slice) -> Floats:
+        return self.weighted(span).gram() if self.is_weighted else self.block(span).gram(None, False)
 
     def _summation_error(self, length: int) -> float:
         """The error of a plain sum of products, relative to the two columns' norms, with a margin of about four.

@@ -92,14 +92,28 @@ def in_any_problem(mask: Mask) -> Mask:
 
 
 def holds_anywhere(condition: Scalar) -> bool:
-    return bool(np.count_nonzero(condition) if isinstance(condition, np.ndarray) else condition)
+    return bool(np.count_nonzero(condition) if type(condition) is np.ndarray else condition)
 
 
 def larger(first: Scalar, second: Scalar) -> Scalar:
-    """`np.maximum`, which is ten times as slow as `max` on two numbers."""
-    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+    """`np.maximum`, which is ten times as slow as a comparison on two numbers."""
+    if type(first) is np.ndarray or type(second) is np.ndarray:
         return np.maximum(first, second)
-    return max(first, second)
+    return second if second > first else first
+
+
+def total(vector: Floats) -> Scalar:
+    """The sum of a vector. Like the next two functions, it spares one short vector the cost of setting up a ufunc."""
+    return sum(vector.tolist()) if vector.ndim == 1 else vector.sum(axis=0)
+
+
+def least(vector: Floats) -> Scalar:
+    """The smallest entry that is not NaN."""
+    return min([math.inf, *vector.tolist()]) if vector.ndim == 1 else np.fmin.reduce(vector, initial=np.inf)
+
+
+def hypotenuse(first: Scalar, second: Scalar) -> Scalar:
+    return np.hypot(first, second) if type(first) is np.ndarray else math.hypot(first, second)
 
 
 def triangular_factor(vectors: Floats) -> Floats:

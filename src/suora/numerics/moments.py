@@ -48,7 +48,7 @@ class Moments(Batched):
 
     @property
     def norms(self) -> Floats:
-        return np.sqrt(np.abs(diagonal(rounded(self.gram))))
+        return np.sqrt(abs(diagonal(rounded(self.gram))))
 
     def take(self, problems: Problems) -> "Moments":
         basis, gram, noise, counts = take((self.basis, self.gram, self.noise, self.counts), problems)

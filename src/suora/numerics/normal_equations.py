@@ -24,12 +24,15 @@ from suora.numerics.linalg import (
     dot,
     for_each_problem,
     holds_anywhere,
+    hypotenuse,
     in_any_problem,
     larger,
+    least,
     matmul,
     row_squares,
     spectral_norm,
     take,
+    total,
     transposed,
 )
 from suora.numerics.moments import Moments
@@ -121,7 +124,7 @@ class NormalEquations(Batched):
         if factor.is_clear:
             self.rank: Scalar = p
             self.unit_errors = np.sqrt(row_squares(self.written[:p, :p]))
-            self.inverse_error: Scalar = np.add.reduce(factor.noise_squares[:p])
+            self.inverse_error: Scalar = total(factor.noise_squares[:p])
         else:
             kept = factor.kept[:p]
             self.rank = kept.sum(axis=0) if kept.ndim > 1 else int(kept.sum())
@@ -137,6 +140,7 @@ class NormalEquations(Batched):
 
     def _factor(self, change: ChangeOfBasis, rounding: Floats) -> None:
         self.change, moments = change, self.moments
+        self.response_columns = range(change.n_terms, change.n_terms + len(change.responses))
         self.gram, self.noise, self.norms, self.rounding = moments.gram, moments.noise, self.basis_norms, rounding
         if change.from_basis is not None:
             self.gram, self.noise = moments.transformed(change.from_basis)
@@ -172,13 +176,13 @@ class NormalEquations(Batched):
     def judge(self) -> None:
         """The test of the norms. It is cheap for columns that stand out from the quick tolerance of the factor."""
         factor, verdicts, is_open = self.cholesky, self.verdicts, self._is_open()
-        least = np.sqrt(np.maximum(factor.squares - factor.noise_squares, 0.0))
+        shortest = np.sqrt(np.maximum(factor.squares - factor.noise_squares, 0.0))
         if self.roundoff is not None:
-            least -= self.roundoff
+            shortest -= self.roundoff
         self.tolerances = tolerances = factor.tolerances.copy()
-        for column in np.flatnonzero(in_any_problem(is_open & (least <= tolerances))).tolist():
+        for column in np.flatnonzero(in_any_problem(is_open & (shortest <= tolerances))).tolist():
             tolerances[column] = self._tolerance(column)
-        is_within = is_open & (least <= tolerances)
+        is_within = is_open & (shortest <= tolerances)
         if verdicts.independent is not None:
             is_within &= ~verdicts.independent
         # Nothing at all is left of a column of zeros.
@@ -208,10 +212,6 @@ class NormalEquations(Batched):
         first = terms & (np.cumsum(terms, axis=0) == 1)
         self.verdicts = self.verdicts._replace(independent=first if known is None else first | known)
         return True
-
-    @property
-    def response_columns(self) -> range:
-        return range(self.change.n_terms, self.change.n_terms + len(self.change.responses))
 
     def remainder(self, column: int) -> Scalar:
         """The length of what is left of a column that was passed over."""
@@ -285,8 +285,8 @@ class NormalEquations(Batched):
             roundoff += 4 * DOUBLE_ROUNDOFF * parts.sum(axis=0) + ROUNDOFF * np.sqrt(squares)
         else:
             # The roundings of a row's products and partial sums are independent, so in a long row they mostly cancel.
-            total = parts.sum(axis=0)
-            roundoff += ROUNDOFF * np.minimum(2 * total, 4 * np.linalg.norm(parts, axis=0) + total / 4)
+            added = total(parts)
+            roundoff += ROUNDOFF * np.minimum(2 * added, 4 * np.linalg.norm(parts, axis=0) + added / 4)
         gain = _GAIN_OF_EXACT if splits > self.moments.splits and not self.moments.splits else 1.0
         noise_squares = (gain * self.relative_noise()) ** 2 * squares + LEAST_ROUNDING * explained
         noise_squares += dot(self.noise**2, corrections**2)
@@ -325,7 +325,7 @@ class NormalEquations(Batched):
         return is_saturated if self.is_determined is None else is_saturated | self.is_determined[column]
 
     def _bound_errors(self) -> None:
-        self.errors = tuple(map(self._errors_of, self.response_columns))
+        self.errors = tuple([self._errors_of(column) for column in self.response_columns])
 
     def _errors_of(self, column: int) -> ErrorBounds:
         """First-order bounds for the regression of one response.
@@ -352,9 +352,9 @@ class NormalEquations(Batched):
             ratios[zeros] = np.inf
             sse = np.where(is_exact_fit, 0.0, sse)[()]
         # An error as large as the value leaves no digit, and a larger one is no worse.
-        least = larger(np.fmin.reduce(ratios, initial=np.inf), bound + TINY)
+        size = larger(least(ratios), bound + TINY)
         sigma = (residual - noise - roundoff) / larger(self.moments.counts.n - self.rank, 1) ** 0.5
-        return ErrorBounds(bound / larger(least, sigma), bound / least, sse, fitted, zeros)
+        return ErrorBounds(bound / larger(size, sigma), bound / size, sse, fitted, zeros)
 
     def _is_rounding_alone(self, column: int, sizes: Floats, bound: Scalar) -> Mask:
         """The coefficients that are zero within the rounding of the data, and can be set to zero unnoticed."""
@@ -450,7 +450,7 @@ class NormalEquations(Batched):
             kept=kept,
             residual_length=residual,
             model_length=model,
-            total_length=np.hypot(residual, model),
+            total_length=hypotenuse(residual, model),
             spans_constant=spans_constant,
             unit_errors=unit_errors,
             r=r[:p, :p],
@@ -467,8 +467,8 @@ class NormalEquations(Batched):
     def _centred_length(self, response: int) -> Scalar:
         """Of the fitted values about the mean of the response."""
         gram, own = self.moments.gram, self.change.responses[response]
-        total = rounded(gram[own, own] - gram[0, own] * gram[0, own] / gram[0, 0])
-        return larger(total - self.remainder(self.change.n_terms + response) ** 2, 0.0) ** 0.5
+        squares = rounded(gram[own, own] - gram[0, own] * gram[0, own] / gram[0, 0])
+        return larger(squares - self.remainder(self.change.n_terms + response) ** 2, 0.0) ** 0.5
 
     def relations(self) -> tuple[Relation, ...]:
         """How each aliased term of a single problem follows from the terms before it."""

@@ -64,7 +64,7 @@ class Covariance(NamedTuple):
 CLASSICAL = Covariance()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Solution(Batched):
     """The regression of one response, in one problem or a batch.
 
