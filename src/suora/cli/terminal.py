@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from suora.data.source import progress_listener
 from suora.errors import SuoraWarning
 from suora.views.text import plain
 
@@ -50,6 +49,8 @@ def warnings_told() -> Iterator[None]:
 @contextmanager
 def progress_bar(*, wanted: bool = True) -> Iterator[None]:
     """Show long reads on a terminal."""
+    from suora.data.source import progress_listener
+
     bar = _Bar()
     token = progress_listener.set(bar.update) if wanted and sys.stderr.isatty() else None
     try:

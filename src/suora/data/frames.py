@@ -11,6 +11,7 @@ from suora.data.columns import (
     UnusableColumn,
     from_any,
     from_arrow,
+    from_numpy,
     from_pandas,
     from_polars,
     in_ticks,
@@ -22,6 +23,8 @@ from suora.data.names import Selection, select
 from suora.data.source import TableSource
 from suora.errors import Caution, SuoraError
 from suora.wording import shown
+
+_FEW_VALUES = 10_000
 
 
 class Frame(NamedTuple):
@@ -48,14 +51,17 @@ def frame_of(data: Any) -> Frame | None:
 
 
 def _frame_of_pandas(data: Any) -> Frame:
-    labels = data.columns.tolist()
+    labels, n_rows = data.columns.tolist(), len(data)
     names = list(map(str, labels))
+    if n_rows * len(names) <= _FEW_VALUES and all(dtype == np.float64 for dtype in data.dtypes.tolist()):
+        values = data.to_numpy().T  # pandas takes as long to hand out one column as to copy all of a small frame
+        return Frame(names, n_rows, lambda at, as_labels: from_numpy(values[at], as_labels=as_labels))
     is_by_name = labels == names and len(set(names)) == len(names)  # which is twice as quick as by position
 
     def column(at: int, as_labels: bool) -> Column:
         return from_pandas((data[names[at]] if is_by_name else data.iloc[:, at]).array, as_labels)
 
-    return Frame(names, len(data), column)
+    return Frame(names, n_rows, column)
 
 
 def _frame_of_dict(data: Mapping[Any, Any]) -> Frame:

@@ -83,7 +83,10 @@ def fit_rolling(
     fitter = SubsetFitter(source, batch, model, options)
     design, matrix = fitter.design, fitter.matrix
     order, windows = find_windows(batch, matrix, extent, labels, min_rows, design.n_columns)
-    table, rows = _Table(design.names, batch.n_rows, std_errors, residuals), SubsetRows.of(matrix, order)
+    table, rows = (
+        _Table(design.names, batch.n_rows, windows.places, std_errors, residuals),
+        SubsetRows.of(matrix, order),
+    )
     unsolved = windows
     with np.errstate(all="ignore"):
         if can_batch(design, options) and not design.learned:
@@ -103,12 +106,15 @@ def fit_rolling(
 class _Table:
     """The result, filled in as windows are solved."""
 
-    def __init__(self, names: Sequence[str], n_rows: int, std_errors: bool, residuals: bool) -> None:
+    def __init__(self, names: Sequence[str], n_rows: int, places: Indices, std_errors: bool, residuals: bool) -> None:
+        """`places` are the rows at which a window ends, each of which is yet to be filled."""
         headings = [*names, *(f"{name}_std_error" for name in names if std_errors), *["residual"] * residuals]
         if len(set(headings)) < len(headings):
             twice = next(heading for heading in headings if headings.count(heading) > 1)
             raise SuoraError(f"The result would have two columns named {shown(twice)}. Rename that column of the data.")
-        values = np.full((len(headings), n_rows), np.nan)
+        values, has_no_window = np.empty((len(headings), n_rows)), np.ones(n_rows, dtype=bool)
+        has_no_window[places] = False
+        values[:, np.flatnonzero(has_no_window)] = np.nan
         self.names, self.columns = names, dict(zip(headings, values, strict=True))
         self.coef = values[: len(names)]
         self.std_error = values[len(names) : 2 * len(names)] if std_errors else None
@@ -128,7 +134,7 @@ class _Table:
             self.residual[places] = residual()
 
     def cautions(self, places: Indices, batch: Batch) -> Iterator[str]:
-        gaps = places[np.isnan(self.coef).any(axis=0)[places]] if self.may_have_gaps else ()
+        gaps = places[np.isnan(self.coef[:, places]).any(axis=0)] if self.may_have_gaps else ()
         faults = (
             "some terms are aliased or have no rows, and their coefficients are NaN",
             f"fewer than {WANTED_DIGITS} digits are sure",
@@ -322,7 +328,7 @@ def _preconditioned(
                 and sum(top(each) == monomial for other in design.columns for _, each in other.numbers) == 1
             ):
                 lone[place] = monomial[0]
-    written, places = typical.written[..., 0], sorted(lone)
+    written, places = typical.written()[..., 0], sorted(lone)
     if len(lone) < 2 or design.shifts.is_scaled or not np.isfinite(written).all() or np.any(typical.rank < p):
         return None
     matrix = np.eye(len(written))

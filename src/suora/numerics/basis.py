@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suora.numerics.double_double import Double, Floats, Real, Scalar, rounded, two_product
-from suora.numerics.linalg import Batched, Problems, dot, for_each_problem, take, transposed
+from suora.numerics.linalg import Batched, Problems, dot, for_each_problem, row_squares, take, transposed
 from suora.numerics.sparse import Combination, ExactLU, SparseMatrix
 
 TYPED_ROUNDING = 5e-15  # R and spreadsheets save 15 digits
@@ -228,6 +228,10 @@ class ChangeOfBasis(Batched):
         written: Floats = rounded(self.from_written @ combinations)
         return written
 
+    def unit_variances(self, r_inverse: Real) -> Floats:
+        """The squared length of each term's row of some combinations of the working columns, as they are written."""
+        return row_squares(self.as_written(r_inverse)[: self.n_terms])
+
     def coefficients(self, column: int, direction: Real) -> Floats:
         """The coefficients of a response, from the combination of the working columns that is its residual."""
         scaled = 0.0 - self.as_written(direction[:, None])[: self.n_terms, 0]
@@ -294,6 +298,13 @@ class ShiftedColumns(ChangeOfBasis):
         written: Floats = combinations.copy()
         written[0] -= dot(self._offsets, combinations[1:])
         return written
+
+    def unit_variances(self, r_inverse: Real) -> Floats:
+        if isinstance(r_inverse, Double):
+            return super().unit_variances(r_inverse)
+        squares, first = row_squares(r_inverse[: self.n_terms]), r_inverse[0] - dot(self._offsets, r_inverse[1:])
+        squares[0] = dot(first, first)
+        return squares
 
     def effects(self, r: Floats, column: int) -> Floats:
         effects = r[: self.n_terms, column].copy()

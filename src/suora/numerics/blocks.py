@@ -205,7 +205,7 @@ class Block:
         else:
             combined = self.device.put(maps[:, :n_dense]) @ values
         for cells, dense, place in self.cell_columns():
-            combined += each(partial(np.take, indices=cells.codes, axis=1), maps[:, place]) * values[dense]
+            combined += each(partial(np.take, indices=cells.codes, axis=1, mode="wrap"), maps[:, place]) * values[dense]
         return combined
 
     def products_with(self, rows: Real) -> Floats:

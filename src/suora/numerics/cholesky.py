@@ -26,10 +26,9 @@ class Cholesky(NamedTuple):
     r: Real  # R'R is the moments; the row of a term that is not kept is zero
     directions: Real
     kept: Mask
-    # Of each direction: its squared length, the square of the noise in that length, and a quick rank tolerance.
+    # Of each direction: its squared length, and the square of the noise in that length.
     squares: Floats
     noise_squares: Floats
-    tolerances: Floats
     is_clear: bool  # whether every column of every problem, not only the terms, passes the rank test
 
 
@@ -44,7 +43,9 @@ def cholesky(
     if isinstance(gram, Double):
         return _eliminate(gram, n_terms, test)
     if gram.ndim == 3:
-        return _by_rows(gram, n_terms, test)
+        # By the Cauchy-Schwarz inequality, this makes the rounding of every direction less than its noise.
+        is_negligible = spared is None and (rounding * len(gram) ** 0.5 <= noise).all()
+        return _by_rows(gram, n_terms, test._replace(rounding=None) if is_negligible else test)
     dropped = [] if held is None else np.flatnonzero(held).tolist()
     for attempt in range(_MOST_ATTEMPTS):
         if (found := _by_lapack(gram, n_terms, test, dropped, trusts_pivots=attempt > 0)) is None:
@@ -57,21 +58,21 @@ def cholesky(
 
 class _RankTest(NamedTuple):
     noise_squares: Floats
-    rounding: Floats
+    rounding: Floats | None  # None if it can move no direction further than the noise can
     held: Mask | None
     spared: Mask | None
 
-    def __call__(self, directions: Floats, squares: Scalar, columns: int | slice) -> tuple[Mask, Floats, Floats]:
-        """Whether the directions of some columns, of these squared lengths, stand out; their noise and tolerance."""
-        sizes, rounding, noise_squares = abs(directions), self.rounding, self.noise_squares
-        if len(sizes) < len(rounding):
-            rounding, noise_squares = rounding[: len(sizes)], noise_squares[: len(sizes)]
-        tolerances = dot(rounding, sizes)
-        sizes *= sizes
-        noise_squares = dot(noise_squares, sizes)
-        applied = tolerances if self.spared is None else tolerances * ~self.spared[columns]
-        stands_out = squares > applied * applied + noise_squares + noise_squares
-        return stands_out if self.held is None else stands_out & ~self.held[columns], noise_squares, tolerances
+    def __call__(self, directions: Floats, squares: Scalar, columns: int | slice) -> tuple[Mask, Floats]:
+        """Whether the directions of some columns, of these squared lengths, stand out; and their squared noise."""
+        noise_squares = dot(self.noise_squares[: len(directions)], directions * directions)
+        if self.rounding is None:
+            stands_out = squares > 3 * noise_squares
+        else:
+            tolerances = dot(self.rounding[: len(directions)], abs(directions))
+            if self.spared is not None:
+                tolerances = tolerances * ~self.spared[columns]
+            stands_out = squares > tolerances * tolerances + 2 * noise_squares
+        return stands_out if self.held is None else stands_out & ~self.held[columns], noise_squares
 
 
 def _by_lapack(gram: Floats, p: int, test: _RankTest, dropped: list[int], trusts_pivots: bool) -> Cholesky | None:
@@ -97,10 +98,10 @@ def _by_lapack(gram: Floats, p: int, test: _RankTest, dropped: list[int], trusts
     directions = lapack.dtrtri(r.T, True)[0].T
     if dropped:
         pivots[dropped] = 0.0
-    kept, noise_squares, tolerances = test(directions, squares, slice(None))
+    kept, noise_squares = test(directions, squares, slice(None))
     is_clear = not dropped and all(kept.tolist())
     kept[p:] = False
-    return Cholesky(r, directions, kept, squares, noise_squares, tolerances, is_clear)
+    return Cholesky(r, directions, kept, squares, noise_squares, is_clear)
 
 
 def _suspects(gram: Floats, p: int, test: _RankTest, dropped: list[int]) -> list[int]:
@@ -117,35 +118,31 @@ def _suspects(gram: Floats, p: int, test: _RankTest, dropped: list[int]) -> list
 
 
 def _by_rows(gram: Floats, p: int, test: _RankTest) -> Cholesky:
-    """A batch in float64, one row at a time, as LDL' that is scaled at the end. Every step is a long loop."""
-    size = len(gram)
-    r, directions = np.zeros(gram.shape), np.zeros(gram.shape)
-    squares, noise_squares, tolerances, reciprocals = np.empty((4, *gram.shape[1:]))
-    kept = np.empty(gram.shape[1:], dtype=bool)
+    """A batch in float64, as `_eliminate` does it, but each row of the table is one product over those before it."""
+    size, _, count = gram.shape
+    table, (squares, noise_squares) = np.zeros((size, 2 * size, count)), np.empty((2, size, count))
+    kept, is_clear = np.empty((size, count), dtype=bool), True
     for j in range(size):
-        count, end, direction = min(j, p), size if j < p else j + 1, directions[: j + 1, j]
-        row, multiples = r[j, j:end], r[:count, j] * reciprocals[:count]
-        np.einsum("in,ijn->jn", multiples, r[:count, j:end], out=row)
-        np.einsum("in,jin->jn", multiples, directions[:count, :count], out=direction[:count])
-        row += gram[j, j:end]
+        above, row, direction = table[: min(j, p)], table[j, j : size + j + 1], table[j, size : size + j + 1]
+        if len(above):
+            np.einsum("in,ijn->jn", -above[:, j], above[:, j : size + len(above)], out=row[: size - j + len(above)])
+        row[: size - j] += gram[j, j:]
         direction[j], squares[j] = 1.0, row[0]
-        kept[j], noise_squares[j], tolerances[j] = test(direction, row[0], j)
-        np.divide(-1.0, row[0], out=reciprocals[j])
-        if not kept[j].all():
-            reciprocals[j, ~kept[j]] = 0.0
-    is_clear, kept[p:] = bool(kept.all()), False
-    scales = np.sqrt(-reciprocals[:p])
-    for j in range(p):
-        r[j, j:] *= scales[j]
-    if not is_clear:
-        scales[~kept[:p]] = 1.0
-    for j in range(p):
-        directions[: j + 1, j] *= scales[j]
-    tolerances[:p] *= scales
-    scales *= scales
-    squares[:p] *= scales
-    noise_squares[:p] *= scales
-    return Cholesky(r, directions, kept, squares, noise_squares, tolerances, is_clear)
+        kept[j], noise_squares[j] = test(direction, squares[j], j)
+        is_clear &= (is_kept_in_all := bool(kept[j].all()))
+        if j >= p:
+            row[: size - j] = 0.0
+            continue
+        reciprocals = 1.0 / squares[j]
+        if not is_kept_in_all:
+            reciprocals[~kept[j]] = 1.0
+            row[: size - j] *= kept[j]
+        scales = np.sqrt(reciprocals)
+        row *= scales
+        squares[j] *= reciprocals
+        noise_squares[j] *= reciprocals
+    kept[p:] = False
+    return Cholesky(table[:, :size], table[:, size:].swapaxes(0, 1), kept, squares, noise_squares, is_clear)
 
 
 def _eliminate(gram: Real, n_terms: int, test: _RankTest) -> Cholesky:
@@ -154,6 +151,7 @@ def _eliminate(gram: Real, n_terms: int, test: _RankTest) -> Cholesky:
     places = np.arange(size)
     # Matrix products in extended precision need columns of like size.
     scale = np.exp2(-np.frexp(diagonal(rounded(gram)) + test.noise_squares)[1] // 2)
+    assert test.rounding is not None
     scaled_test = test._replace(noise_squares=test.noise_squares * scale**2, rounding=test.rounding * scale)
     table = each(lambda part: np.concatenate((part * scale * scale[:, None], np.zeros(part.shape)), axis=1), gram)
     table[places, size + places] = 1.0
@@ -176,9 +174,9 @@ def _eliminate(gram: Real, n_terms: int, test: _RankTest) -> Cholesky:
     r = each(lambda part: part[:, :size] * (on_or_above & kept[:, None]) / scale, table)
     directions = each(lambda part: part[:, size:].swapaxes(0, 1) * scale[:, None] * column_scale, table)
     squares = np.where(kept, 1.0, squares / scale**2)
-    stands_out, noise_squares, tolerances = test(rounded(directions), squares, slice(None))
+    stands_out, noise_squares = test(rounded(directions), squares, slice(None))
     is_clear = bool(kept[:n_terms].all() and stands_out[n_terms:].all())
-    return Cholesky(r, directions, kept, squares, noise_squares, tolerances, is_clear)
+    return Cholesky(r, directions, kept, squares, noise_squares, is_clear)
 
 
 def _pivot(table: Real, row: Real, j: int, stop: int, kept: Mask) -> None:

@@ -17,7 +17,18 @@ import numpy as np
 from suora.errors import SuoraError
 from suora.numerics.basis import LEAST_ROUNDING, ChangeOfBasis
 from suora.numerics.cholesky import cholesky
-from suora.numerics.double_double import DOUBLE_ROUNDOFF, ROUNDOFF, TINY, Floats, Indices, Mask, Real, Scalar, rounded
+from suora.numerics.double_double import (
+    DOUBLE_ROUNDOFF,
+    ROUNDOFF,
+    TINY,
+    Floats,
+    Indices,
+    Mask,
+    Real,
+    Scalar,
+    each,
+    rounded,
+)
 from suora.numerics.linalg import (
     Batched,
     Problems,
@@ -29,7 +40,6 @@ from suora.numerics.linalg import (
     larger,
     least,
     matmul,
-    row_squares,
     spectral_norm,
     take,
     total,
@@ -119,16 +129,17 @@ class NormalEquations(Batched):
             if self.cholesky.is_clear or not self._revise(unused):
                 break
         p, factor = self.change.n_terms, self.cholesky
-        self.written = self.change.as_written(factor.directions)  # the directions, on the written columns
+        self.written_residuals = self.change.as_written(factor.directions[:, p:])
         # The standard error of each written term, were the residual variance one; and the error of the inverse.
         if factor.is_clear:
             self.rank: Scalar = p
-            self.unit_errors = np.sqrt(row_squares(self.written[:p, :p]))
+            self.unit_errors = np.sqrt(self.change.unit_variances(factor.directions[:, :p]))
             self.inverse_error: Scalar = total(factor.noise_squares[:p])
         else:
             kept = factor.kept[:p]
             self.rank = kept.sum(axis=0) if kept.ndim > 1 else int(kept.sum())
-            self.unit_errors = np.where(kept, np.sqrt(row_squares(self.written[:p, :p] * kept)), np.nan)
+            r_inverse = each(lambda part: part[:, :p] * kept, factor.directions)
+            self.unit_errors = np.where(kept, np.sqrt(self.change.unit_variances(r_inverse)), np.nan)
             self.inverse_error = np.add.reduce(factor.noise_squares[:p], where=kept)
         self._can_sharpen = p > _FROBENIUS_UP_TO and self.unit_errors.ndim == 1
         self._bound_errors()
@@ -174,12 +185,12 @@ class NormalEquations(Batched):
         return ~self.cholesky.kept if held is None else ~(self.cholesky.kept | held)
 
     def judge(self) -> None:
-        """The test of the norms. It is cheap for columns that stand out from the quick tolerance of the factor."""
+        """The test of the norms. It is cheap for columns that stand out from a quick, generous tolerance."""
         factor, verdicts, is_open = self.cholesky, self.verdicts, self._is_open()
         shortest = np.sqrt(np.maximum(factor.squares - factor.noise_squares, 0.0))
         if self.roundoff is not None:
             shortest -= self.roundoff
-        self.tolerances = tolerances = factor.tolerances.copy()
+        self.tolerances = tolerances = dot(self.rounding, abs(rounded(factor.directions)))
         for column in np.flatnonzero(in_any_problem(is_open & (shortest <= tolerances))).tolist():
             tolerances[column] = self._tolerance(column)
         is_within = is_open & (shortest <= tolerances)
@@ -212,6 +223,10 @@ class NormalEquations(Batched):
         first = terms & (np.cumsum(terms, axis=0) == 1)
         self.verdicts = self.verdicts._replace(independent=first if known is None else first | known)
         return True
+
+    def written(self) -> Floats:
+        """The directions as combinations of the written columns. `written_residuals` has those past the terms."""
+        return self.change.as_written(self.cholesky.directions)
 
     def remainder(self, column: int) -> Scalar:
         """The length of what is left of a column that was passed over."""
@@ -297,7 +312,7 @@ class NormalEquations(Batched):
         factor.noise_squares[columns] = np.where(is_open, noise_squares, factor.noise_squares[columns])
         self.roundoff = np.zeros(self.norms.shape)
         self.roundoff[columns] = roundoff
-        self.written[:, columns] = self.change.as_written(factor.directions[:, columns])
+        self.written_residuals = self.change.as_written(factor.directions[:, self.change.n_terms :])
         self.judge()
         self._bound_errors()
 
@@ -344,9 +359,11 @@ class NormalEquations(Batched):
             # The first term has room for what cancels on the way to the written terms, but not once it is refined.
             cancelled = (abs(self.change.from_written) @ np.abs(factor.directions[:, column]))[:p]
             bound = bound + 4 * ROUNDOFF * np.fmax.reduce(cancelled / unit_errors, initial=0.0)
-        sizes, zeros = np.abs(self.written[:p, column]), None
+        sizes, zeros = abs(self.written_residuals[:p, column - p]), None
         ratios = sizes / unit_errors
-        sse = (noise / (residual + TINY)) ** 2 + 2 * roundoff / (residual + TINY)
+        sse = (noise / (residual + TINY)) ** 2
+        if self.roundoff is not None:
+            sse = sse + 2 * roundoff / (residual + TINY)
         if holds_anywhere(is_exact_fit := self.is_exact_fit(column)):
             zeros = is_exact_fit & self._is_rounding_alone(column, sizes, bound)
             ratios[zeros] = np.inf
@@ -400,7 +417,7 @@ class NormalEquations(Batched):
     def estimates(self, response: int = 0) -> tuple[Floats, Floats, Scalar]:
         """The coefficients of the written terms, their unit errors, and the length of the residuals."""
         change, p = self.change, self.change.n_terms
-        coef, unit_errors = 0.0 - self.written[:p, p + response], self.unit_errors
+        coef, unit_errors = 0.0 - self.written_residuals[:p, response], self.unit_errors
         residual = self.remainder(p + response)
         if (zeros := self.errors[response].zeros) is not None:
             coef[zeros] = 0.0
@@ -476,7 +493,8 @@ class NormalEquations(Batched):
         if self.tolerances is None or not (terms := np.flatnonzero(self._is_open()[:p]).tolist()):
             return ()
         directions, is_unresolved = rounded(factor.directions)[:, terms], self.is_unresolved()
-        unit_errors = unit_errors_before(self.written[:p, :p] * factor.kept[:p], terms)
+        written = self.written()
+        unit_errors = unit_errors_before(written[:p, :p] * factor.kept[:p], terms)
         relations = []
         for place, (term, in_basis) in enumerate(zip(terms, self.change.in_basis(directions).T, strict=True)):
             tolerance, size = float(self.tolerances[term]), float(np.abs(directions[:, place]) @ self.norms)
@@ -486,7 +504,7 @@ class NormalEquations(Batched):
             relations.append(
                 Relation(
                     term,
-                    significant_weights(self.written[:, term], term, unit_errors[:, place] * doubt, self.change.units),
+                    significant_weights(written[:, term], term, unit_errors[:, place] * doubt, self.change.units),
                     dict(zip(used.tolist(), in_basis[used].tolist(), strict=True)),
                     float(2 * self.remainder(term) + 4 * tolerance / self.basis_norms[0]),
                     _SLOPPIEST_ROW + (min(4 * tolerance / size, 1e-3) if size else 0.0),

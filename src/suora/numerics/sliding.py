@@ -62,14 +62,18 @@ class WindowMoments:
                 np.multiply(weighted[row], columns[row:], out=packed[first:stop])
         return packed
 
-    def _unpacked(self, first_part: Real, second_part: Real) -> Real:
-        """The sum of two sets of packed moments, as symmetric matrices."""
-        gram = allocated((self._size, self._size, first_part.shape[1]), self._exact)
+    def _added(self, sums: Real, suffixes: Indices, prefixes: Indices) -> Real:
+        """As symmetric matrices, the packed moments at some places of the lanes plus those at others."""
+        gram, n_lanes = allocated((self._size, self._size, len(suffixes)), self._exact), sums.shape[-1]
+        flat, offsets = each(lambda part: part.swapaxes(0, 1).ravel(), sums), n_lanes * np.arange(self._size)[:, None]
+        ends = suffixes + offsets, prefixes + offsets
         for row, (first, stop) in enumerate(pairwise(self._firsts)):
+            moments, (before, after) = flat[first * n_lanes :], (places[: stop - first] for places in ends)
             if self._exact:
-                gram[row, row:] = first_part[first:stop] + second_part[first:stop]
+                gram[row, row:] = moments[before] + moments[after]
             else:
-                np.add(first_part[first:stop], second_part[first:stop], out=gram[row, row:])
+                moments.take(before, out=gram[row, row:], mode="wrap")
+                gram[row, row:] += moments.take(after, mode="wrap")
             gram[row + 1 :, row] = gram[row, row + 1 :]
         return gram
 
@@ -104,8 +108,8 @@ class WindowMoments:
         sums = lanes.cumulated(sums)
 
         origins = lanes.firsts.reshape(2, -1) * lanes.length
-        suffixes = lanes.at(sums, np.repeat(origins[0] + lefts, counts) - starts)
-        gram = self._unpacked(suffixes, lanes.at(sums, np.repeat(origins[1] - rights, counts) + stops))
+        ends = np.repeat(origins[0] + lefts, counts) - starts, np.repeat(origins[1] - rights, counts) + stops
+        gram = self._added(sums, *(lanes.places(steps, self._n_moments) for steps in ends))
         noise = np.sqrt((_EXTENDED_ERROR if self._exact else _PLAIN_ERROR) * diagonal(rounded(gram)))
         return gram, noise, np.repeat(centres, counts, axis=1)
 
@@ -182,15 +186,7 @@ class _Lanes:
         np.copyto(moved[:, distance:], lanes[:, :-distance], where=self._places[distance:] >= distance)
         return moved
 
-    def at(self, sums: Real, steps: Indices) -> Real:
-        """The sums after some steps, counted through all the lanes in turn."""
-        n_moments, _, n_lanes = sums.shape
-        places = (steps & (self.length - 1)) * (n_moments * n_lanes) + (steps >> self._bits)
-
-        def taken(part: Floats) -> Floats:
-            flat, values = part.swapaxes(0, 1).ravel(), np.empty((n_moments, len(steps)))
-            for moment, row in enumerate(values):
-                flat[moment * n_lanes :].take(places, out=row, mode="wrap")
-            return values
-
-        return each(taken, sums)
+    def places(self, steps: Indices, n_moments: int) -> Indices:
+        """Where in the memory of some sums the first moment is, after steps counted through all the lanes in turn."""
+        places: Indices = (steps & (self.length - 1)) * (n_moments * len(self._places)) + (steps >> self._bits)
+        return places

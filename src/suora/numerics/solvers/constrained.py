@@ -158,7 +158,7 @@ def _positive_solution(moments: Moments, plain: Solution, ridge: float, verdicts
             equations = _penalised_equations(moments, plain, ridge, is_held)
         else:
             equations = factored(moments, verdicts._replace(held=is_held, determined=None), bool(moments.splits))
-        negative = np.flatnonzero(equations.written[first:p, column] > 0).tolist()
+        negative = np.flatnonzero(equations.written_residuals[first:p, column - p] > 0).tolist()
         return equations, negative, _worth_freeing(equations, sorted(held), column)
 
     equations, _, is_settled = exchanged(examine, _first_guess(plain, ridge))
@@ -188,7 +188,9 @@ def _worth_freeing(equations: NormalEquations, held: list[int], column: int) -> 
     else:
         gradient = products.sum(axis=1)
     doubt = (equations.noise + equations.norms * equations.inverse_error**0.5) * factor.noise_squares[column] ** 0.5
-    doubt += equations.rounding * max(equations.remainder(column), factor.tolerances[column])
+    doubt += equations.rounding * max(
+        equations.remainder(column), equations.rounding @ np.abs(rounded(factor.directions)[:, column])
+    )
     return [held[place] for place in np.flatnonzero(gradient > doubt[terms]).tolist()]
 
 

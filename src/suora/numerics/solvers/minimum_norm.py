@@ -164,7 +164,7 @@ def minimum_norm_solution(equations: NormalEquations, plain: Solution) -> Soluti
 def _moves(equations: NormalEquations, plain: Solution, norms: Floats) -> tuple[Floats, Floats]:
     """Each relation as a change of the coefficients, in a column, and how far it would move the fitted values."""
     aliased = [relation.term for relation in plain.relations]
-    moves = equations.written[: len(norms), aliased]
+    moves = equations.written()[: len(norms), aliased]
     # Noise in a relation would tie in terms that have no part in it, and in other units that could weigh much.
     shares = np.abs(moves) * norms[:, None]
     is_part = shares > _NOISE_IN_RELATION * shares.max(axis=0)
