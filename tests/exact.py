@@ -44,11 +44,36 @@ def least_squares(columns, y, weights=None):
                 table[i] = [value - multiple * other for value, other in zip(row, table[k], strict=True)]
     sse, df = table[p][p], sum(map(bool, w)) - p
     return SimpleNamespace(
+        inverse=[row[:p] for row in table[:p]],
         exact_coef=[table[k][p] for k in range(p)],
         coef=np.array([float(table[k][p]) for k in range(p)]),
         std_error=np.array([_root(sse / df * table[k][k]) if df else math.nan for k in range(p)]),
         sse=_root(sse) * _root(sse),
     )
+
+
+def robust_std_errors(columns, y, weights=None, vcov="HC0", clusters=None, lags=0):
+    """Of the sandwich: HC0 to HC3, CR1 with `clusters`, or Newey-West with `lags`. Weights must be positive."""
+    fit, (n, p) = least_squares(columns, y, weights), (len(y), len(columns))
+    influences = []
+    for row, value, weight in zip(
+        zip(*map(rational, columns), strict=True),
+        rational(y),
+        rational([1] * n if weights is None else weights),
+        strict=True,
+    ):
+        solved = [weight * sum(map(mul, of_term, row)) for of_term in fit.inverse]
+        residual, freedom = value - sum(map(mul, fit.exact_coef, row)), 1 - sum(map(mul, solved, row))
+        residual /= {"HC2": Fraction(_root(freedom)), "HC3": freedom}.get(vcov, 1)
+        influences.append([each * residual for each in solved])
+    if clusters is None:
+        sets, factor = [range(max(end - lags, 0), min(end + 1, n)) for end in range(n + lags)], 1 / (lags + 1)
+        factor *= n / (n - p) if vcov == "HC1" else 1
+    else:
+        sets = [np.flatnonzero(np.equal(clusters, label)) for label in set(clusters)]
+        factor = len(sets) / (len(sets) - 1) * (n - 1) / (n - p)
+    sums = np.array([[float(sum(influences[row][term] for row in rows)) for term in range(p)] for rows in sets])
+    return math.sqrt(factor) * np.linalg.norm(sums, axis=0)
 
 
 def correct_digits(coef, truth):

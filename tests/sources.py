@@ -88,11 +88,23 @@ REPEATABLE = {
 }
 TABLES = {**REPEATABLE, "generator": lambda columns, folder: iter(batches(columns))}
 
+GROUPED = {"group": dict, "group of a list": batches, "group of a generator": lambda columns: iter(batches(columns))}
+
+
+def fit_window(formula, columns, **keywords):
+    """The coefficients and standard errors of a window that has slid over the rows and now holds a copy of them."""
+    twice = {name: [*values, *values] for name, values in columns.items()}
+    last = suora.fit_rolling(formula, twice, n_rows(columns), min_rows=1, std_errors=True, **keywords).to_numpy()[-1]
+    return np.split(last, 2)
+
 
 def fit_table(source, formula, columns, folder, **keywords):
     """The fit of the columns by way of one of `ROUTES`."""
     if source in TABLES:
         return suora.fit(formula, TABLES[source](columns, folder), **keywords)
+    if source in GROUPED:
+        n = n_rows(columns)
+        return suora.fit_groups(formula, GROUPED[source]({**columns, "group": [0] * n}), "group", **keywords)[0]
     roles = {key: keywords.pop(key) for key in ("weights", "counts") if key in keywords}
     total = suora.Accumulator(formula, **roles)
     if source == "accumulator":
@@ -104,7 +116,7 @@ def fit_table(source, formula, columns, folder, **keywords):
     return total.fit(**keywords)
 
 
-ROUTES = [*TABLES, "accumulator", "merged"]
+ROUTES = [*TABLES, "accumulator", "merged", *GROUPED]
 
 
 def dask_array(values):

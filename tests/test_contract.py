@@ -12,7 +12,7 @@ import pytest
 
 import exact
 import suora
-from sources import ARRAYS, REPEATABLE, ROUTES, TABLES, as_numpy, fit_table
+from sources import ARRAYS, GROUPED, REPEATABLE, ROUTES, TABLES, as_numpy, fit_table, fit_window
 from suora import SuoraError, SuoraWarning
 
 METHODS = ["auto", "closed-form", "normal", "qr", "svd", "iterative"]
@@ -21,7 +21,7 @@ ONES = [1] * N
 
 every_route = pytest.mark.parametrize("source", ROUTES)
 every_table = pytest.mark.parametrize("source", TABLES)
-every_repeatable = pytest.mark.parametrize("source", REPEATABLE)
+every_repeatable = pytest.mark.parametrize("source", [*REPEATABLE, "group", "group of a list"])
 every_array = pytest.mark.parametrize("kind", ARRAYS)
 
 
@@ -131,6 +131,16 @@ def test_weights_have_ten_digits_and_zeros_count_for_nothing(source, case, tmp_p
     assert_exact(fit, case.truth)
 
 
+@pytest.mark.filterwarnings("ignore:In .* windows")
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_window_has_ten_digits(case, weighted):
+    case = made(case, weighted)
+    coef, std_error = fit_window(case.formula, case.columns, weights=WEIGHTS * 2 if weighted else None)
+    assert exact.correct_digits(coef, case.truth) >= 10
+    assert std_error == pytest.approx(case.truth.std_error, rel=1e-9, abs=0)
+
+
 @every_route
 def test_counts_repeat_rows(source, tmp_path):
     case = made(ill_conditioned)
@@ -160,8 +170,9 @@ def test_missing_rows_are_left_out_and_counted(source, tmp_path):
 def test_an_aliased_term_is_named_with_its_relation(source, tmp_path):
     a, b = [row / 10 for row in range(50)], [row * row % 17 / 10 for row in range(50)]
     y = [row % 7 for row in range(50)]
-    with pytest.warns(SuoraWarning, match="c is aliased"):
+    with pytest.warns(SuoraWarning, match="In 1 of 1 groups" if source in GROUPED else "c is aliased"):
         fit = fit_table(source, "y ~ a + b + c", {"a": a, "b": b, "c": typed(np.add(a, b) + 2), "y": y}, tmp_path)
+    assert fit.notes[0].startswith("c is aliased")
     assert fit.aliased == {"c": {"Intercept": 2, "a": 1, "b": 1}}
     assert fit.coef[:3] == pytest.approx(exact.least_squares([[1] * 50, a, b], y).coef, rel=1e-10)
 
@@ -173,7 +184,8 @@ def test_bad_input_is_refused(source, tmp_path):
         ("y ~ log(x)", {}, r"log\(x\) is undefined or infinite at (row 0|line 2)"),
         ("y ~ x", {"weights": "w"}, "'w' is -1 at"),
         ("y ~ xx", {}, "Did you mean 'x'"),
-        ("none ~ x", {}, "'none' is missing in 50 of 50 rows"),
+        # A group without usable rows gets NaN and a note.
+        *[("none ~ x", {}, "'none' is missing in 50 of 50 rows")] * (source not in GROUPED),
     ]:
         with pytest.raises(SuoraError, match=message):
             fit_table(source, formula, columns, tmp_path, **keywords)
@@ -205,7 +217,7 @@ def test_ridge_and_positive_act_on_all_the_rows(source, tmp_path):
     assert fit_table(source, "y ~ x", case.columns, tmp_path, positive=True).coef == pytest.approx([np.mean(y), 0])
 
 
-@every_route
+@pytest.mark.parametrize("source", [source for source in ROUTES if source not in GROUPED])
 def test_more_terms_than_rows_give_the_shortest_slopes(source, tmp_path):
     with warnings.catch_warnings(action="ignore", category=SuoraWarning):
         fit = fit_table(source, "y ~ a + b", {"a": [0, 3], "b": [0, 4], "y": [1, 26]}, tmp_path)
@@ -253,7 +265,7 @@ def test_robust_errors_span_the_batches(source, tmp_path):
     assert fit.std_error == pytest.approx(factor * sandwich(case, groups), rel=1e-8)
 
 
-@pytest.mark.parametrize("source", [source for source in ROUTES if source not in REPEATABLE])
+@pytest.mark.parametrize("source", [source for source in ROUTES if source not in REPEATABLE | GROUPED])
 @pytest.mark.parametrize(("formula", "vcov"), [("y ~ center(x)", "classical"), ("y ~ x", "HC1")])
 def test_one_pass_refuses_what_needs_two(source, formula, vcov, tmp_path):
     with pytest.raises(SuoraError, match=r"list of batches|sees each batch once"):

@@ -11,3 +11,10 @@ def test_reference_cases(shared, cases):
     command = [sys.executable, shared / "run-cases", shared / "cases" / f"{cases}.json"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("faults", ["engine"])
+def test_known_faults(shared, faults):
+    command = [sys.executable, "-m", "pytest", "-q", shared / "cases" / "faults" / f"test_{faults}.py"]
+    result = subprocess.run([*command, "-p", "no:cacheprovider"], capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr

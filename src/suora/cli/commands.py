@@ -87,7 +87,7 @@ def fit_command(
         raise BadParameter('there is nothing to fit without one, such as "y ~ x".', param_hint="FORMULA")
     source = _open(data, reading, files.paths())
     if formula is None:
-        from suora.cli.columns import listing
+        from suora.cli.outputs import listing
         from suora.data.opening import describe
 
         show(listing(describe(source), ["suora", "fit", *reading.flags(), data]))

@@ -3,7 +3,9 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,7 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import BadParameter, Option
 
 from suora.errors import SuoraError
+from suora.formula.unparse import quote
 from suora.output import whole_file
+from suora.views.text import ELLIPSIS, Grid, count, plain, shorten
 
 if TYPE_CHECKING:
     from suora import Fit, Scores
@@ -19,6 +23,10 @@ if TYPE_CHECKING:
 STANDARD_OUTPUT = "/dev/stdout"  # which the shell may have pointed at an input
 _IMAGE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp", "tif", "tiff", "eps")
 _SCORES = ("sse", "mse", "rmse", "mae", "r", "r2")
+
+_LISTED = 100
+_SPELT_OUT = 70  # characters; a longer sum of predictors is suggested as a dot
+_ID_NAME = re.compile(r"(?i)(.*[ _.])?id|index|rownames")
 
 
 @dataclass(frozen=True)
@@ -107,3 +115,31 @@ def _json_value(value: Any) -> object:
     """A Python scalar, with null for what JSON cannot hold."""
     value = value.item() if hasattr(value, "item") else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def listing(columns: Sequence[tuple[str, str]], command: Sequence[str]) -> str:
+    """`columns` are names with their kinds; `command` is the one given, which lacks only its formula."""
+    rows = [(shorten(quote(name), 80), kind) for name, kind in columns[:_LISTED]]
+    if len(columns) > _LISTED:
+        rows.append((f"{ELLIPSIS} {count(len(columns) - _LISTED)} more", ""))
+    table = Grid(("Column", "Holds"), rows, "<").text()
+    formula = _suggestion(columns)
+    if formula is None:
+        return (
+            f"{table}\n\nNo column holds numbers, so none can be the response. If one should, try --sep or --decimal."
+        )
+    example = plain(shlex.join([*command, formula]))
+    return f"{table}\n\nAdd a formula (the column to explain, ~, then those that explain it), such as:\n\n  {example}"
+
+
+def _suggestion(columns: Sequence[tuple[str, str]]) -> str | None:
+    """The last number column against the others, less those that only name the rows."""
+    numbers = [name for name, kind in columns if kind == "number"]
+    if not numbers:
+        return None
+    useless = dict.fromkeys(name for name, kind in columns if kind == "identifier" or _ID_NAME.fullmatch(name))
+    response = next((name for name in reversed(numbers) if name not in useless), numbers[-1])
+    predictors = " + ".join(quote(name) for name, _ in columns if name != response and name not in useless)
+    if len(predictors) > _SPELT_OUT:
+        return " - ".join([f"{quote(response)} ~ .", *map(quote, useless)])
+    return f"{quote(response)} ~ {predictors or '1'}"

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from suora.data.batch import Column, Labels, Numbers, label_text
-from suora.data.names import tidy
+from suora.data.batch import Column, Labels, Numbers, label_text, tidy
 from suora.numerics.linalg import distinct
 
 _TICKS_PER_DAY = {"D": 1, "s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}

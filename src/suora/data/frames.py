@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from suora.data.batch import Batch, Column, Labels, Numbers, Request
+from suora.data.batch import Batch, Column, Labels, Numbers, Request, Selection, select
 from suora.data.columns import (
     UnusableColumn,
     from_any,
@@ -19,7 +19,6 @@ from suora.data.columns import (
     missing_rows,
     to_labels,
 )
-from suora.data.names import Selection, select
 from suora.data.source import TableSource
 from suora.errors import Caution, SuoraError
 from suora.wording import shown

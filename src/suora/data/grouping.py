@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from suora.data.batch import Batch, Labels, Numbers, label_text
+from suora.data.batch import Batch, Labels, Numbers, find, label_text
 from suora.data.columns import to_labels
-from suora.data.names import find
 from suora.errors import SuoraError
 from suora.numerics.double_double import Indices
 

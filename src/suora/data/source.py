@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
 
-from suora.data.batch import NO_ROLES, Batch, Roles, rows_of
+from suora.data.batch import NO_ROLES, Batch, Roles, Selection, rows_of
 from suora.data.columns import kind_of
-from suora.data.names import Selection
 from suora.errors import SuoraError
 from suora.numerics.threads import pairwise_sum
 from suora.wording import shown

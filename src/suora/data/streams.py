@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from suora.data.batch import Batch, Column, Numbers, Request
+from suora.data.batch import Batch, Column, Numbers, Request, select
 from suora.data.columns import from_polars, kind_of, no_labels, ticks_of
 from suora.data.frames import Frame, batch_of, doubts, frame_of
-from suora.data.names import select
 from suora.data.source import TableSource
 from suora.errors import SuoraError
 from suora.wording import listed, shown

@@ -144,9 +144,9 @@ def shifted_block(x: Any, y: Any, rows: Any, shifts: Shifts, exact: bool) -> Rea
     block[0] = 1.0
     if y is None:
         block[p + 1 :] = 0.0
-    elif y.shape[1] == 1:
+    elif len(centres) == p + 1:
         shift_into(block[p + 1], y[:, 0], centres[p])
-    else:
+    else:  # a single y stands for each of the responses
         shift_into(block[p + 1 :], y.T, centres[p:, None])
     if shifts.is_scaled:
         block[1:] = each(lambda part: part / shifts.units[:, None], block[1:])

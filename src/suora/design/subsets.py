@@ -101,6 +101,8 @@ class SubsetRows:
 class _SubsetMatrix(DesignMatrix):
     """Subsets side by side. A shorter one repeats its last row, which its blocks then hold as zeros."""
 
+    has_ones = False
+
     def __init__(
         self, rows: SubsetRows, design: FormulaDesign, centres: Floats, starts: Indices, sizes: Indices
     ) -> None:

@@ -23,8 +23,7 @@ from suora.errors import SuoraError, missing_extra, warn
 from suora.fitting.fit import Fit, build_fit
 from suora.fitting.notes import solution_notes
 from suora.fitting.options import Options
-from suora.fitting.passes import Passes
-from suora.fitting.routes import solutions_of
+from suora.fitting.passes import Passes, solutions_of
 from suora.numerics.double_double import Floats
 from suora.numerics.precision import solve
 from suora.numerics.solution import Method, Solution

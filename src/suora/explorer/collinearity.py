@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from suora.errors import SuoraError
 from suora.explorer import page
-from suora.explorer.fits import ROUTES, quiet_fit
+from suora.explorer.points import ROUTES, quiet_fit
 from suora.explorer.stage import Stage, highlight, panels
 from suora.numerics.double_double import Floats
 from suora.views.plots import style

@@ -7,12 +7,10 @@ from typing import Any
 import marimo as mo
 from drawdata import ScatterWidget
 
-from suora.explorer import collinearity, page, tables
+from suora.explorer import collinearity, page
 from suora.explorer.degrees import MOST_DEGREES
-from suora.explorer.dials import Dial
-from suora.explorer.line import LineLesson
-from suora.explorer.points import SHAPES, Points, drawn, shape
-from suora.explorer.tables import Table
+from suora.explorer.line import Dial, LineLesson
+from suora.explorer.points import SHAPES, Points, Table, coffee, drawn, shape, uploaded
 from suora.views.text import plain, shorten
 from suora.wording import counted
 
@@ -37,7 +35,7 @@ def file_button() -> mo.ui.file:
 def table_of(button: mo.ui.file, given: Table | None) -> Table:
     """The file last uploaded, else the one that the explorer was started on."""
     if button.value:
-        return tables.uploaded(button.value[0].name, button.value[0].contents)
+        return uploaded(button.value[0].name, button.value[0].contents)
     return given or Table()
 
 
@@ -73,7 +71,7 @@ def chosen_points(source: str, drawing: Mapping[str, Any], table: Table, x_name:
         return drawn(drawing["data"])
     if source == FILE:
         return table.points(x_name, y_name)
-    return tables.coffee() if source == COFFEE else shape(source)
+    return coffee() if source == COFFEE else shape(source)
 
 
 def account(points: Points) -> mo.Html:

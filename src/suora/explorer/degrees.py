@@ -7,8 +7,7 @@ from marimo import Html
 from matplotlib.artist import Artist
 
 from suora.explorer import page
-from suora.explorer.fits import quiet_fit
-from suora.explorer.points import Points
+from suora.explorer.points import Points, quiet_fit
 from suora.explorer.stage import Stage, frame_points, highlight, panels
 from suora.teaching.degree_plot import plot_degree_curve
 from suora.teaching.degrees import best_degree, degree_columns

@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from suora.errors import SuoraError, missing_extra
-from suora.explorer.tables import environment_for
+from suora.explorer.points import environment_for
 from suora.views.text import plain
 
 HOST = "127.0.0.1"

@@ -1,6 +1,7 @@
-"""A line moved by hand, and the line that each algorithm finds."""
+"""A line moved by hand, the ranges of its sliders, and the line that each algorithm finds."""
 
 import math
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,15 +12,16 @@ from matplotlib.collections import LineCollection, PolyCollection
 
 from suora.errors import SuoraError
 from suora.explorer import page
-from suora.explorer.dials import Dial
-from suora.explorer.fits import ROUTES, quiet_fit
-from suora.explorer.points import Points
+from suora.explorer.points import ROUTES, Points, quiet_fit
 from suora.explorer.stage import Stage, frame_points, panels
 from suora.numerics.double_double import Floats
 from suora.teaching.guess import Guess, guess
 from suora.views.plots import style
 from suora.views.plots.points import scatter
 from suora.views.text import UNDEFINED, Grid, count, number, sse_text
+
+_MOST_STEPS = 400
+_FINEST = 1e-12  # of the centre: smaller steps would be lost in its rounding
 
 _FIRST_GUESS = (0.9, 1.0)
 _LISTED = 12  # points in the table of residuals
@@ -33,6 +35,33 @@ _HOW = {
     "iterative": "walks downhill on the map, step by step",
     "auto": "the normal equation, with more precision if needed",
 }
+
+
+@dataclass(frozen=True)
+class Dial:
+    """Evenly spaced round values."""
+
+    values: tuple[float, ...]
+    step: float
+
+    @classmethod
+    def around(cls, centre: float, reach: float) -> "Dial":
+        least = max(2 * reach / _MOST_STEPS, abs(centre) * _FINEST)
+        exponent = math.floor(math.log10(least))
+        digit = next((digit for digit in (1, 2, 5) if digit * 10.0**exponent >= least), 10)
+        step = float(f"{digit}e{exponent}")
+        first, last = math.floor((centre - reach) / step / 10), math.ceil((centre + reach) / step / 10)
+        # Going by way of text gives 0.9 itself, where 90 * 0.01 may be its neighbour.
+        return cls(
+            tuple(float(f"{k * digit}e{exponent}") for k in range(10 * first, 10 * max(last, first + 1) + 1)), step
+        )
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self.values[0], self.values[-1]
+
+    def nearest(self, value: float) -> float:
+        return min(self.values, key=lambda each: abs(each - value))
 
 
 class LineLesson:

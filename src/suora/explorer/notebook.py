@@ -9,10 +9,11 @@ app = marimo.App(width="medium", app_title="suora explorer")
 with app.setup:
     import marimo as mo
 
-    from suora.explorer import controls, page, tables
+    from suora.explorer import controls, page
     from suora.explorer.collinearity import CollinearityLesson
     from suora.explorer.degrees import DegreeLesson
     from suora.explorer.line import LineLesson
+    from suora.explorer.points import given_table
 
 
 @app.cell(hide_code=True)
@@ -30,7 +31,7 @@ def _():
 
 @app.cell
 def _():
-    given = tables.given()
+    given = given_table()
     source = controls.source_picker(given)
     drawing = controls.canvas()
     upload = controls.file_button()

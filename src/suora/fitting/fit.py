@@ -16,8 +16,7 @@ from suora.design.design import Design
 from suora.errors import SuoraError, announce
 from suora.fitting.notes import data_notes, solution_notes
 from suora.fitting.options import DEFAULTS, Options, checked_options
-from suora.fitting.passes import Passes, require_fittable
-from suora.fitting.routes import only_solution, solutions_of, solutions_of_moments
+from suora.fitting.passes import Passes, only_solution, require_fittable, solutions_of, solutions_of_moments
 from suora.inference.prediction import Scores, predict, predict_interval, score_source
 from suora.inference.results import Results
 from suora.numerics.moments import Moments

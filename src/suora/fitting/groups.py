@@ -1,29 +1,57 @@
-"""`suora.fit_groups`."""
+"""`suora.fit_groups`: groups are sorted into batches of problems, from rows in memory or a stream of moments."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import compress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain, compress, islice
 from numbers import Number
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from suora.data.batch import Request
+from suora.data.batch import Batch, Request, concatenated, rows_of
+from suora.data.columns import missing_rows
 from suora.data.frames import make_table
-from suora.data.grouping import Grouping, as_read, by_columns
-from suora.data.source import Source
-from suora.design.formula import open_formula
-from suora.errors import Caution, UnknownName, announce
-from suora.fitting.fit import Fit
-from suora.fitting.group_solver import GroupBatch, GroupSolver
+from suora.data.grouping import Grouping, as_read, by_columns, sorted_by_group
+from suora.data.source import NO_ROWS, Source
+from suora.design.contrasts import Levels, looks_like_identifier
+from suora.design.design import Design
+from suora.design.formula import FormulaDesign, open_formula
+from suora.design.subsets import SubsetRanges, SubsetRows, Subsets, batched_design
+from suora.design.table_matrix import FormulaMatrix
+from suora.design.transforms import Learned, Spread
+from suora.errors import Caution, SuoraError, UnknownName, announce
+from suora.fitting.fit import Fit, build_fit, fit_moments
+from suora.fitting.notes import solution_notes
 from suora.fitting.options import Options, passed_options
-from suora.fitting.subsets import DOUBTFUL_ERRORS, has_doubtful_errors
+from suora.fitting.subsets import (
+    DOUBTFUL_ERRORS,
+    BatchFit,
+    SubsetFitter,
+    batch_fits,
+    can_batch,
+    has_doubtful_errors,
+    in_chunks,
+    is_in_range,
+    subset_moments,
+    undetermined_fit,
+)
+from suora.formula.tree import Call, standardised_calls, standardised_within
 from suora.inference.statistics import coefficient_figures, model_figures
-from suora.numerics.double_double import Indices, Mask
+from suora.numerics.design_matrix import cross_products
+from suora.numerics.double_double import DOUBLE_ROUNDOFF, ROUNDOFF, Floats, Indices, Mask, allocated, each, rounded
+from suora.numerics.linalg import diagonal, distinct, take
+from suora.numerics.moments import Moments, RowCounts
 from suora.numerics.normal_equations import WANTED_DIGITS
+from suora.numerics.precision import ONE_PASS_SPLITS
+from suora.numerics.solution import Method, Solution
 from suora.wording import listed, shown
 
 Columns = dict[str, Any]
+
+_LARGEST_BATCHED_CELLS = 200_000  # rows times columns of a group with factors; for more, sums by level are the faster
 
 
 def fit_groups(
@@ -53,7 +81,7 @@ class GroupFits(Mapping[Any, Fit]):
     def __init__(
         self,
         grouping: Grouping,
-        batches: list[GroupBatch],
+        batches: list["GroupBatch"],
         apart: dict[int, Fit],
         notes: tuple[str, ...],
         source: Source,
@@ -192,3 +220,338 @@ def _as_array(values: list[Any]) -> Any:
 def _plain(values: Any) -> Any:
     """Each library finds the type of a list by itself."""
     return values.tolist() if values.dtype == object else values
+
+
+@dataclass(frozen=True, eq=False)
+class GroupBatch:
+    """The fits of groups that have the same number of each factor's levels. It holds no rows."""
+
+    groups: Indices
+    design: FormulaDesign  # with the shifts and means of these groups, and the levels of any one
+    found: BatchFit
+    levels: tuple[Levels, ...] = ()  # of all groups
+    level_codes: Sequence[Indices] = ()  # for each factor, the places of each group's own levels among those
+
+    def fit(self, place: int, source: Source, options: Options) -> Fit:
+        found = take(self.found, place)
+        levels = (
+            replace(all_levels, texts=tuple(all_levels.texts[code] for code in codes[:, place].tolist()))
+            for all_levels, codes in zip(self.levels, self.level_codes, strict=True)
+        )
+        design, solution = replace(self.design.take(place), levels=tuple(levels)), found.solution
+        if solution.method is Method.NONE:
+            return undetermined_fit(design, solution.counts, source)
+        if found.equations is not None:
+            solution = replace(solution, relations=found.equations.relations())
+        notes = list(solution_notes(design, solution, options))
+        if found.sandwich is not None:
+            covariance = found.sandwich.covariance(options.vcov, options.lags, source.roles.clusters)
+            notes += found.sandwich.notes(design.names, solution, options.vcov, options.lags)
+            solution = replace(solution, covariance=covariance)
+        return build_fit(design, solution, source, notes)
+
+    def names(self) -> NDArray[np.object_]:
+        """A row for each coefficient, and a column for each group."""
+        names = np.empty((self.design.n_columns, len(self.groups)), dtype=object)
+        for own, column in zip(names, self.design.columns, strict=True):
+            own[:] = column.name
+            if column.levels:
+                factors = [self.levels[factor].texts for factor, _ in column.levels]
+                shape = list(map(len, factors))
+                codes = np.ravel_multi_index(
+                    [self.level_codes[factor][level] for factor, level in column.levels], shape
+                )
+                present, places = distinct(codes, math.prod(shape))
+                texts = [
+                    [of[code] for code in found]
+                    for of, found in zip(factors, np.unravel_index(present, shape), strict=True)
+                ]
+                own[:] = np.array([self.design.name_with(column, each) for each in zip(*texts, strict=True)], object)[
+                    places
+                ]
+        return names
+
+
+class GroupSolver:
+    """Fits all groups: in `batches` where it can, and the rest `apart`. Groups are numbered as `grouping` has them."""
+
+    def __init__(self, source: Source, design: FormulaDesign, grouping: Grouping, options: Options) -> None:
+        self._source, self._model, self._grouping, self._options = source, design, grouping, options
+        self.batches: list[GroupBatch] = []
+        self.apart: dict[int, Fit] = {}
+        self.n_keyless = 0
+        batches = (batch for batch in source.batches() if batch.n_rows)
+        if not (first := list(islice(batches, 2))):
+            raise SuoraError(NO_ROWS)
+        needs_rows = (
+            options.is_robust or standardised_calls(design.formula) or (typed := design.typed(first[0])).factors
+        )
+        if len(first) > 1 and not needs_rows and can_batch(typed, options):
+            self._stream(chain(first, batches))
+        else:
+            self._hold(concatenated([*first, *batches]))
+
+    def _keyed(self, batch: Batch) -> tuple[Batch, Indices]:
+        """The rows that are in a group, with their groups."""
+        codes = self._grouping.codes(batch)
+        if not len(codes) or codes.min() >= 0:
+            return batch, codes
+        keyed = np.flatnonzero(codes >= 0)
+        return rows_of(batch, keyed), codes[keyed]
+
+    def _require_groups(self) -> None:
+        if not len(self._grouping):
+            raise SuoraError(
+                f"{listed(self._grouping.columns)} is missing in every row, so there are no groups. Check by=."
+            )
+
+    def _ranges(self, matrix: FormulaMatrix, codes: Indices) -> SubsetRanges:
+        order, edges = sorted_by_group(codes if matrix.kept is None else codes[matrix.kept], len(self._grouping))
+        return SubsetRows.of(matrix, order), edges[:-1], edges[1:]
+
+    def _hold(self, whole: Batch) -> None:
+        """With all the rows in memory, each group has its own levels and means, and they can be passed over at will."""
+        batch, codes = self._keyed(whole)
+        self.n_keyless, n_groups = whole.n_rows - batch.n_rows, len(self._grouping)
+        self._require_groups()
+        fitter = SubsetFitter(self._source, batch, self._model, self._options)
+        design, (rows, starts, stops) = fitter.design, self._ranges(fitter.matrix, codes)
+        counts, of_row = (
+            _row_counts(fitter.matrix, codes, stops - starts),
+            codes[slice(None) if fitter.matrix.kept is None else fitter.matrix.kept],
+        )
+        rows, learned, is_batched = _standardised_by_group(design, (rows, starts, stops), of_row)
+        own = [
+            _OwnLevels(design, factor, rows.codes[factor], of_row, n_groups) for factor in range(len(design.factors))
+        ]
+        rows = replace(rows, codes=[each.codes for each in own])
+        for factor, levels in zip(design.factors, own, strict=True):
+            is_refused = (levels.references < 0) | looks_like_identifier(
+                design.formula, factor.column, levels.sizes, counts.n
+            )
+            is_batched &= ~is_refused | (counts.n == 0)
+        for groups in _of_one_shape(own, np.flatnonzero(is_batched)):
+            shaped = replace(design, levels=tuple(each.levels_of(int(groups[0])) for each in own)) if own else design
+            is_large = own and counts.n_rows[groups].mean() * shaped.n_basis > _LARGEST_BATCHED_CELLS
+            if is_large or not can_batch(shaped, self._options):
+                continue
+            groups = self._set_aside_short(groups, shaped, counts, own)
+            for chunk in in_chunks(groups, shaped):
+                own_learned = take(learned, chunk) if learned else None
+                moments, subsets = subset_moments(
+                    shaped, (rows, starts, stops), chunk, take(counts, chunk), own_learned
+                )
+                self._solve(chunk, moments, subsets, own)
+        fitter.has_fitted = any(batch.found.solution.method is not Method.NONE for batch in self.batches)
+        if len(unsolved := self._unsolved()):
+            self._fit_apart(fitter, codes, unsolved)
+            fitter.require_any_fit()
+
+    def _stream(self, batches: Iterable[Batch]) -> None:
+        """Keep only each group's moments, about centres from the first batch that has any of its rows."""
+        sums: _RunningMoments | None = None
+        for whole in batches:
+            batch, codes = self._keyed(whole)
+            self.n_keyless += whole.n_rows - batch.n_rows
+            matrix = self._model.learn(batch)
+            sums = sums or _RunningMoments(
+                cast(FormulaDesign, matrix.basis), 0 if self._source.repeatable else ONE_PASS_SPLITS
+            )
+            sums.add(self._ranges(matrix, codes), codes)
+        self._require_groups()
+        assert sums is not None
+        moments, design = sums.moments(), sums.design
+        subsets = Subsets(
+            design, partial(self._ranges_again, design), np.arange(len(self._grouping)), moments.basis.shifts.centres
+        )
+        for chunk in in_chunks(self._set_aside_short(subsets.numbers, design, moments.counts, []), design):
+            self._solve(chunk, moments.take(chunk), subsets.take(chunk) if self._source.repeatable else None, [])
+        if not len(unsolved := self._unsolved()):
+            return
+        if self._source.repeatable:
+            is_wanted = np.isin(np.arange(len(self._grouping) + 1), unsolved)
+            wanted = (
+                rows_of(each, np.flatnonzero(is_wanted[self._grouping.codes(each)])) for each in self._source.batches()
+            )
+            batch = concatenated(list(wanted))
+            self._fit_apart(
+                SubsetFitter(self._source, batch, self._model, self._options), self._grouping.codes(batch), unsolved
+            )
+            return
+        reason = "The values are so large or small that their squares are out of range. Rescale them."
+        for group, in_range in zip(unsolved.tolist(), is_in_range(moments)[unsolved], strict=True):
+            own = moments.take(group)
+            fit = fit_moments(own, self._source, self._options) if in_range else None
+            self.apart[group] = fit or undetermined_fit(cast(Design, own.basis), own.counts, self._source, reason)
+
+    def _ranges_again(self, design: FormulaDesign) -> Iterator[SubsetRanges]:
+        for batch, codes in map(self._keyed, self._source.batches()):
+            yield self._ranges(design.matrix(batch), codes)
+
+    def _set_aside_short(
+        self, groups: Indices, design: FormulaDesign, counts: RowCounts, own: list["_OwnLevels"]
+    ) -> Indices:
+        """Give NaN to the groups with too few rows, and return the others."""
+        is_short: Mask = counts.n[groups] < (1 if self._options.ridge else design.n_columns)
+        if len(short := groups[is_short]):
+            basis = batched_design(design, np.zeros((len(design.shifts.centres), len(short))))
+            self._keep(
+                short, basis, BatchFit(short, Solution.undetermined(basis, design.n_basis, take(counts, short))), own
+            )
+        return groups[~is_short]
+
+    def _solve(self, groups: Indices, moments: Moments, subsets: Subsets | None, own: list["_OwnLevels"]) -> None:
+        for found in batch_fits(moments, subsets, self._options):
+            design = cast(FormulaDesign, moments.basis.take(found.problems))
+            # The equations are needed again only for the relations of aliased terms.
+            self._keep(
+                groups[found.problems],
+                design,
+                found._replace(equations=None) if found.solution.kept.all() else found,
+                own,
+            )
+
+    def _keep(self, groups: Indices, design: FormulaDesign, found: BatchFit, own: list["_OwnLevels"]) -> None:
+        levels, codes = tuple(each.all_levels for each in own), [each.places_of(groups) for each in own]
+        self.batches.append(GroupBatch(groups, design, found, levels, codes))
+
+    def _unsolved(self) -> Indices:
+        is_solved = np.zeros(len(self._grouping), dtype=bool)
+        for batch in self.batches:
+            is_solved[batch.groups] = True
+        return np.flatnonzero(~is_solved)
+
+    def _fit_apart(self, fitter: SubsetFitter, codes: Indices, groups: Indices) -> None:
+        order, edges = sorted_by_group(codes, len(self._grouping))
+        self.apart = {group: fitter.fit(order[edges[group] : edges[group + 1]]) for group in groups.tolist()}
+
+
+def _row_counts(matrix: FormulaMatrix, codes: Indices, n_rows: Indices) -> RowCounts:
+    """Of each group. `codes` has the group of each input row."""
+    total, zeros = partial(np.bincount, minlength=len(n_rows)), np.zeros_like(n_rows)
+    used, weights, counts = codes if matrix.kept is None else codes[matrix.kept], matrix.weights, matrix.counts
+    n = n_rows if counts is None else total(used, counts).astype(np.int64)
+    log_weights = 1.0 * zeros if weights is None else total(used, np.log(weights) * (1.0 if counts is None else counts))
+    batch = matrix.evaluator.batch
+    gaps = {name: missing_rows(batch.values.get(name) or batch.labels[name]) for name in matrix.missing}
+    n_dropped = total(codes[np.logical_or.reduce(list(gaps.values()))]) if gaps else zeros
+    n_weightless = zeros if matrix.kept is None else total(codes) - n_rows - n_dropped
+    return RowCounts(
+        n, n_rows, n_dropped, n_weightless, log_weights, {name: total(codes[gap]) for name, gap in gaps.items()}
+    )
+
+
+class _RunningMoments:
+    """The moments of each group so far. Its arrays grow as batches bring new groups."""
+
+    def __init__(self, design: FormulaDesign, splits: int) -> None:
+        self.design, self._splits, size = design, splits, design.n_basis
+        self._sums = [allocated((size, size, 0), bool(splits)), np.zeros((size, 0)), np.zeros(0)]
+        self._centres = self._spreads = np.zeros((len(design.shifts.centres), 0))
+        self._counts = RowCounts(*np.zeros((5, 0), dtype=np.int64))
+        self._rounding = 0 * design.shifts.rounding
+
+    def add(self, ranges: SubsetRanges, codes: Indices) -> None:
+        rows, starts, stops = ranges
+        widen, design = partial(each, partial(_widened, len(starts))), cast(FormulaDesign, rows.matrix.basis)
+        gram, errors, typical_weight = self._sums = list(map(widen, self._sums))
+        self._centres, self._spreads = widen(self._centres), widen(self._spreads)
+        before = RowCounts(
+            *map(widen, self._counts[:-1]), {name: widen(count) for name, count in self._counts.missing.items()}
+        )  # type: ignore[call-arg]
+        self._counts = before + _row_counts(rows.matrix, codes, stops - starts)
+        if not len(present := np.flatnonzero(stops > starts)):
+            return
+        if not before.n_rows.any():
+            self.design = design  # the first batch that has rows chooses the units
+        self._rounding = np.maximum(self._rounding, design.shifts.rounding * (rows.inexact_inputs | (not self._splits)))
+        centres, spreads, weights = rows.sampled(starts[present], stops[present])
+        is_new = before.n_rows[present] == 0
+        self._centres[:, present[is_new]], self._spreads[:, present[is_new]] = centres[:, is_new], spreads[:, is_new]
+        subsets = Subsets(self.design, lambda: [ranges], present, self._centres[:, present])
+        more, more_errors = subsets.total(partial(cross_products, splits=self._splits)).parts
+        gram[..., present] = total = gram[..., present] + more
+        errors[:, present] += more_errors + (DOUBLE_ROUNDOFF if self._splits else ROUNDOFF) / 3 * diagonal(
+            rounded(total)
+        )
+        typical_weight[present] += weights * (stops - starts)[present]
+
+    def moments(self) -> Moments:
+        self.design = self.design.with_shifts(self.design.shifts._replace(rounding=self._rounding))
+        basis, (gram, errors, typical_weight) = batched_design(self.design, self._centres, self._spreads), self._sums
+        return Moments(basis, gram, np.sqrt(errors), self._counts, self._splits, typical_weight)
+
+
+def _widened(count: int, values: Floats) -> Floats:
+    """With zeros along the last axis for the groups that are new."""
+    new = count - values.shape[-1]
+    return np.concatenate((values, np.zeros((*values.shape[:-1], new), values.dtype)), axis=-1) if new else values
+
+
+class _OwnLevels:
+    """The levels of one factor that each group has. `codes` has each row's place among those of its own group."""
+
+    def __init__(self, design: FormulaDesign, factor: int, codes: Indices, groups: Indices, n_groups: int) -> None:
+        self.all_levels = design.levels[factor]
+        size = max(len(self.all_levels.texts), 1)
+        present, places = distinct(groups * size + codes, n_groups * size)
+        edges = present.searchsorted(np.arange(n_groups + 1) * size)
+        self._places, self._firsts, self.sizes = present % size, edges[:-1], np.diff(edges)
+        self.codes = codes if len(present) == n_groups * size else places - self._firsts[groups]
+        # The place of each group's reference among its own levels, or -1 if it lacks the one that the formula names.
+        self.references = np.zeros(n_groups, dtype=np.intp)
+        if design.factors[factor].reference is not None:
+            found = np.flatnonzero(self._places == design.level_orders[factor][0])
+            self.references -= 1
+            self.references[present[found] // size] = found - self._firsts[present[found] // size]
+
+    def places_of(self, groups: Indices) -> Indices:
+        """For groups with one number of levels, a column each with their places among all. One without rows has all."""
+        if not (size := self.sizes[groups[0]]):
+            return np.repeat(np.arange(len(self.all_levels.texts))[:, None], len(groups), axis=1)
+        return self._places[self._firsts[groups] + np.arange(size)[:, None]]
+
+    def levels_of(self, group: int) -> Levels:
+        places = self.places_of(np.array([group]))[:, 0].tolist()
+        return replace(self.all_levels, texts=tuple(self.all_levels.texts[place] for place in places))
+
+
+def _of_one_shape(own: list[_OwnLevels], groups: Indices) -> list[Indices]:
+    """The groups, sorted into those whose designs differ only in the names of their levels."""
+    if not (own and len(groups)):
+        return [groups] * bool(len(groups))
+    keys = np.array([values[groups] for each in own for values in (each.sizes, each.references)])
+    order = np.lexsort(keys)
+    return np.split(groups[order], np.flatnonzero(np.diff(keys[:, order]).any(axis=0)) + 1)
+
+
+def _standardised_by_group(
+    design: FormulaDesign, ranges: SubsetRanges, groups: Indices
+) -> tuple[SubsetRows, Learned, Mask]:
+    """The rows, with what `center` and `scale` learn from each group, and the groups in which those are defined.
+
+    `groups` has the group of each row.
+    """
+    rows, starts, stops = ranges
+    learned: dict[Call, tuple[Floats, Floats]] = {}
+    by_row: dict[Call, tuple[Floats, Floats]] = {}
+    matrix, filled, is_defined = rows.matrix, np.flatnonzero(stops > starts), np.ones(len(starts), dtype=bool)
+    if not (design.learned and len(filled)):
+        return rows, learned, is_defined
+    counts = None if matrix.counts is None else matrix.counts[rows.order]
+    in_inputs = {call for expression in design.spec.inputs for call in standardised_within(expression)}
+    try:
+        for call in design.learned:
+            values = replace(matrix.evaluator, learned=by_row).values(call.argument, slice(None))
+            spread, (means, divisors) = (
+                Spread.of_runs(values[rows.order], counts, starts[filled]),
+                np.ones((2, len(starts))),
+            )
+            means[filled], divisors[filled] = spread.mean, spread.divisor(call)
+            is_defined &= divisors > 0
+            learned[call] = means, np.where(divisors > 0, divisors, 1.0)
+            if in_inputs or any(call in standardised_within(other.argument) for other in design.learned):
+                by_row[call] = means[groups], learned[call][1][groups]
+        return SubsetRows.of(matrix, rows.order, by_row) if in_inputs else rows, learned, is_defined
+    except SuoraError:  # a function of such a term is undefined in some group
+        return rows, {}, is_defined & False

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from suora.data.batch import Batch, Numbers
+from suora.data.batch import Batch, Numbers, find
 from suora.data.columns import is_a, missing_rows
 from suora.data.grouping import Grouping, sorted_by_group
-from suora.data.names import find
 from suora.errors import SuoraError
 from suora.numerics.design_matrix import DesignMatrix
 from suora.numerics.double_double import Indices

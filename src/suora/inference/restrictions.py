@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from fractions import Fraction
 from itertools import pairwise
 
-from suora.data.names import loose
+from suora.data.batch import loose
 from suora.errors import SuoraError
 from suora.wording import listed, shown
 

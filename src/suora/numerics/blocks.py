@@ -221,10 +221,13 @@ class Block:
         sums = [np.bincount(cells.codes, values[dense] ** 2, cells.size) for cells, dense, _ in self.cell_columns()]
         return np.concatenate([self.device.get(sum_of_squares(values, self.device.xp)), *sums])
 
-    def gram(self, other: Self | None = None, is_weighted: bool = True) -> Floats:
-        """A'A, or with another block, A'B + B'A. With cells it is in a compact form that adds up; see `unpack`."""
+    def gram(self, other: Self | None = None, has_ones: bool = False) -> Floats:
+        """A'A, or with another block, A'B + B'A. With cells it is in a compact form that adds up; see `unpack`.
+
+        `has_ones` says that the constant is one in every row.
+        """
         a, b = self.values, None if other is None else other.values
-        dense = self.device.products(a, b, not is_weighted)
+        dense = self.device.products(a, b, has_ones)
         if b is not None:
             dense = dense + transposed(dense)
         if not self.cells:
@@ -233,9 +236,9 @@ class Block:
         def product(i: int, j: int) -> Real:
             if b is not None:
                 return a[i] * b[j] + b[i] * a[j]
-            if is_weighted or (i and j):
+            if not has_ones or (i and j):
                 return a[i] * a[j]
-            return a[i + j] if i + j else None  # the constant is all ones
+            return a[i + j] if i + j else None
 
         runs = list(self.cell_columns())
         tables: list[Any] = [dense.ravel()]

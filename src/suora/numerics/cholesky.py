@@ -118,30 +118,29 @@ def _suspects(gram: Floats, p: int, test: _RankTest, dropped: list[int]) -> list
 
 
 def _by_rows(gram: Floats, p: int, test: _RankTest) -> Cholesky:
-    """A batch in float64, as `_eliminate` does it, but each row of the table is one product over those before it."""
+    """A batch in float64. It fills the table of `_eliminate` a row at a time, as LDL' that is scaled at the end."""
     size, _, count = gram.shape
-    table, (squares, noise_squares) = np.zeros((size, 2 * size, count)), np.empty((2, size, count))
-    kept, is_clear = np.empty((size, count), dtype=bool), True
+    table, (squares, noise_squares, reciprocals) = np.zeros((size, 2 * size, count)), np.empty((3, size, count))
+    kept = np.empty((size, count), dtype=bool)
     for j in range(size):
         above, row, direction = table[: min(j, p)], table[j, j : size + j + 1], table[j, size : size + j + 1]
-        if len(above):
-            np.einsum("in,ijn->jn", -above[:, j], above[:, j : size + len(above)], out=row[: size - j + len(above)])
+        if end := len(above):
+            np.einsum(
+                "in,ijn->jn", above[:, j] * reciprocals[:end], above[:, j : size + end], out=row[: size - j + end]
+            )
         row[: size - j] += gram[j, j:]
         direction[j], squares[j] = 1.0, row[0]
         kept[j], noise_squares[j] = test(direction, squares[j], j)
-        is_clear &= (is_kept_in_all := bool(kept[j].all()))
-        if j >= p:
-            row[: size - j] = 0.0
-            continue
-        reciprocals = 1.0 / squares[j]
-        if not is_kept_in_all:
-            reciprocals[~kept[j]] = 1.0
+        np.divide(-1.0, squares[j], out=reciprocals[j])
+        if not kept[j].all():
+            reciprocals[j, ~kept[j]] = -1.0
             row[: size - j] *= kept[j]
-        scales = np.sqrt(reciprocals)
-        row *= scales
-        squares[j] *= reciprocals
-        noise_squares[j] *= reciprocals
-    kept[p:] = False
+    is_clear, kept[p:], table[p:, :size] = bool(kept.all()), False, 0.0
+    reciprocals = -reciprocals[:p]
+    squares[:p] *= reciprocals
+    noise_squares[:p] *= reciprocals
+    for j, scales in enumerate(np.sqrt(reciprocals)):
+        table[j, j : size + j + 1] *= scales
     return Cholesky(table[:, :size], table[:, size:].swapaxes(0, 1), kept, squares, noise_squares, is_clear)
 
 

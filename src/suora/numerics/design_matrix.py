@@ -37,6 +37,7 @@ _NARROW = 8  # calls on fewer columns are so short that threads would spend thei
 _WIDEST_THREADED = 2048  # past this a product for each thread costs too much memory, and BLAS threads it well
 _TASKS = 16  # few enough that handing out work costs nothing; fixed, so that sums do not depend on the threads
 _FEW_TASKS = 4  # for a pass of a millisecond or so
+_WIDE = 32  # columns that make enough work of half as many elements
 _LONGEST_GRAM_BLOCK = 1 << 17
 _LONGEST_SPLIT_BLOCK = 16384  # a longer block leaves fewer bits to each slice
 _SAMPLE_ROWS, _SHORTEST_SAMPLED = 64, 4096
@@ -75,6 +76,7 @@ class DesignMatrix(ABC):
     n_dropped = 0  # for missing values
     missing: Mapping[str, int] = RowCounts(0, 0).missing
     device: Device = HOST
+    has_ones = True  # whether the constant is one in every row of an unweighted block
 
     @abstractmethod
     def block(self, span: slice, exact: bool = False) -> Block:
@@ -139,7 +141,8 @@ class DesignMatrix(ABC):
         """The length of a block whose cross-products are taken. With cells, their tables must not outgrow the rows."""
         length = min(self.block_rows(), _LONGEST_SPLIT_BLOCK) if splits else self.block_rows()
         if not splits:
-            length = max(length, min(_GRAM_BLOCK_ELEMENTS // self.n_dense, _LONGEST_GRAM_BLOCK))
+            elements = _GRAM_BLOCK_ELEMENTS // (1 if self.n_dense < _WIDE else 2)
+            length = max(length, min(elements // self.n_dense, _LONGEST_GRAM_BLOCK))
         if not self.cells:
             return length
         sizes = [cells.size for cells in self.cells]
@@ -202,7 +205,8 @@ class DesignMatrix(ABC):
         return gram, (2 * error * share + 4 * DOUBLE_ROUNDOFF) * squares
 
     def _plain_gram(self, span: slice) -> Floats:
-        return self.weighted(span).gram() if self.is_weighted else self.block(span).gram(None, False)
+        block = self.weighted(span)
+        return block.gram(None, has_ones=self.has_ones and not self.is_weighted)
 
     def _summation_error(self, length: int) -> float:
         """The error of a plain sum of products, relative to the two columns' norms, with a margin of about four.

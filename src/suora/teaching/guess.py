@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from suora.data.names import loose
+from suora.data.batch import loose
 from suora.design.formula import open_formula
 from suora.errors import SuoraError
 from suora.fitting.fit import Fit, fit_source

@@ -12,8 +12,7 @@ from suora.data.frames import make_table
 from suora.errors import SuoraError
 from suora.fitting.fit import open_model
 from suora.fitting.options import DEFAULTS, METHODS
-from suora.fitting.passes import Passes
-from suora.fitting.routes import only_solution, solutions_of
+from suora.fitting.passes import Passes, only_solution, solutions_of
 from suora.fitting.textbook import TextbookRoutes
 from suora.inference.statistics import sse
 from suora.numerics.solution import Solution

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from suora.data.frames import make_table
 from suora.errors import SuoraError
-from suora.inference.hypotheses import FTest
-from suora.inference.nesting import nested_test, why_other_data
+from suora.inference.hypotheses import FTest, nested_test, why_other_data
 from suora.inference.results import Results
 from suora.views.text import UNDEFINED, Grid, count, html_text, notebook_html, number, p_value, plain, width
 

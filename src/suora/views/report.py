@@ -21,9 +21,9 @@ from suora.inference.results import Results
 from suora.output import whole_file
 from suora.views import findings, summary
 from suora.views.plots import kinds
-from suora.views.plots.coefficients import is_lopsided
+from suora.views.plots.terms import is_lopsided
 from suora.views.scene import ROLES, Scene
-from suora.views.sentences import in_short
+from suora.views.summary import in_short
 from suora.views.text import Grid, count, number, p_value, plain, shorten
 
 # Together these hold the file under 2 MB: five pictures, a third larger as text, and bounded words.

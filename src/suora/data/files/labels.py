@@ -5,13 +5,12 @@ import re
 import numpy as np
 import polars as pl
 
-from suora.data.batch import Labels, Numbers, label_text
+from suora.data.batch import Labels, Numbers, label_text, tidy
 from suora.data.columns import factorize_polars, merged_labels
 from suora.data.files.cells import DOUBTFUL_MARK, SHEET_ERROR, Kind, is_mark, is_number, kind_of
 from suora.data.files.description import option
 from suora.data.files.numbers import marks_shown, without_marks
 from suora.data.files.origin import Locate, Origin
-from suora.data.names import tidy
 from suora.errors import Caution
 from suora.wording import shown
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from suora.data.batch import loose
 from suora.data.files.cells import Kind, Row, is_number, is_value, kind_of, split_rows
 from suora.data.files.description import SPACES, File
-from suora.data.names import loose
 from suora.errors import SuoraError
 
 COLUMN_LIMIT = 100_000

@@ -7,12 +7,11 @@ from functools import partial
 
 import polars as pl
 
-from suora.data.batch import Batch, Request
+from suora.data.batch import Batch, Request, Selection
 from suora.data.files.decoding import CHUNK_BYTES, Chunk, chunks_of, text_chunks
 from suora.data.files.description import File, Files, ReadOptions, option, unreadable
 from suora.data.files.text import TextTable
 from suora.data.files.text_pass import TextPass
-from suora.data.names import Selection
 from suora.data.source import TableSource, progress_listener
 from suora.data.streams import LazySource, of_one_kind, require_same_columns
 from suora.errors import Caution, SuoraError

@@ -9,8 +9,8 @@ from typing import Any
 import fastexcel
 import polars as pl
 
+from suora.data.batch import loose
 from suora.data.files.description import File, ReadOptions, unreadable
-from suora.data.names import loose
 from suora.errors import SuoraError
 from suora.wording import listed, shown
 

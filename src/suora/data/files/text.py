@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from suora.data.batch import Request
+from suora.data.batch import Request, Selection, find, select
 from suora.data.files.cells import Kind, kind_of
 from suora.data.files.decoding import Chunk
 from suora.data.files.description import File, ReadOptions
@@ -14,7 +14,6 @@ from suora.data.files.layout import find_layout
 from suora.data.files.margins import without_units
 from suora.data.files.numbers import marks_shown
 from suora.data.files.records import Block, blocks, separator
-from suora.data.names import Selection, find, select
 
 Types = dict[int, type[pl.DataType]]
 

@@ -10,8 +10,11 @@ from matplotlib.figure import Figure
 
 from suora.errors import SuoraError
 from suora.inference.results import Results
-from suora.views.plots import coefficients, correlation, diagnostics, lines, partial, squares, surface
+from suora.views.plots.diagnostics import draw_diagnostics
+from suora.views.plots.lines import draw_fit, draw_squares
 from suora.views.plots.points import Subject
+from suora.views.plots.surface import draw_surface
+from suora.views.plots.terms import draw_added_variables, draw_coefficients, draw_correlation, estimated, slopes
 from suora.views.scene import ROLES, Scene, surface_grid
 from suora.wording import listed
 
@@ -37,25 +40,25 @@ def _has_residuals(scene: Scene) -> bool:
 
 def _has_correlations(scene: Scene) -> bool:
     fit = scene.fit
-    return fit.solution.is_projection and len(coefficients.slopes(fit)) > 1
+    return fit.solution.is_projection and len(slopes(fit)) > 1
 
 
 KINDS = {
-    "fit": Kind(lines.draw, keywords=("level",)),
+    "fit": Kind(draw_fit, keywords=("level",)),
     "squares": Kind(
-        squares.draw,
+        draw_squares,
         lambda scene: _has_numbers(scene, 1),
         "one numeric predictor and no factor",
     ),
-    "surface": Kind(surface.draw, lambda scene: _has_numbers(scene, 2), "two numeric predictors and no factor"),
-    "diagnostics": Kind(diagnostics.draw, _has_residuals, "standard errors, and residuals that are not all zero"),
+    "surface": Kind(draw_surface, lambda scene: _has_numbers(scene, 2), "two numeric predictors and no factor"),
+    "diagnostics": Kind(draw_diagnostics, _has_residuals, "standard errors, and residuals that are not all zero"),
     "correlation": Kind(
-        correlation.draw, _has_correlations, "two or more terms, and standard errors", needs_rows=False
+        draw_correlation, _has_correlations, "two or more terms, and standard errors", needs_rows=False
     ),
-    "coefficients": Kind(coefficients.draw, keywords=("level", "terms", "standardised"), needs_rows=False),
+    "coefficients": Kind(draw_coefficients, keywords=("level", "terms", "standardised"), needs_rows=False),
     "partial": Kind(
-        partial.draw,
-        lambda scene: scene.fit.solution.is_projection and bool(partial.estimated(scene.fit)),
+        draw_added_variables,
+        lambda scene: scene.fit.solution.is_projection and bool(estimated(scene.fit)),
         "a predictor and standard errors",
         ("terms",),
     ),

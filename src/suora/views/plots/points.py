@@ -14,8 +14,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from suora.inference.results import Results
 from suora.numerics.double_double import Floats, Indices
-from suora.views.plots.style import BLUE, MUTED, PAPER, name
-from suora.views.plots.ticks import figure_text
+from suora.views.plots.style import BLUE, MUTED, PAPER, figure_text, name
 from suora.views.scene import Cloud, Scene, gather, sample_rows
 from suora.views.summary import equation
 from suora.views.text import count, plain

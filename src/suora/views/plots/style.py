@@ -1,5 +1,6 @@
 """The one look of every plot. It is set on each artist, never in Matplotlib's settings, which threads share."""
 
+import math
 from collections.abc import Sequence
 from io import BytesIO
 from textwrap import fill
@@ -8,13 +9,14 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.ticker import Formatter, MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from suora.errors import SuoraError
-from suora.views.plots.ticks import write_out
-from suora.views.text import plain, shorten
+from suora.views.text import number, plain, shorten
 
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
@@ -30,6 +32,9 @@ _CHARACTER = 0.53  # a typical one's width, over the size of the font
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 Entry = tuple[Artist | tuple[Artist, ...], str]  # of a legend
+
+_WRITTEN_OUT = (1e-4, 1e13)  # sizes outside these get an exponent
+_LEAST_MARKED = 10_000  # a smaller number may be a year, and gets no thousands mark
 
 
 class Plot(Figure):
@@ -164,3 +169,65 @@ def slant_if_tight(ax: Axes, ticks: Sequence[str], width: float) -> float:
         text.set(rotation=90 if is_upright else 45, ha="right", va="center", rotation_mode="anchor")
     ax.tick_params(axis="x", pad=6)
     return max(length * (1 if is_upright else 0.7) - SMALL / 2, 0) / 72
+
+
+def signed(text: str) -> str:
+    """A number with a true minus sign."""
+    return "−" + text[1:] if text.startswith("-") else text
+
+
+def figure_text(value: float, trusted: float = 15) -> str:
+    """A number as a plot quotes it."""
+    return signed(number(value, 3, trusted))
+
+
+def tick_texts(ticks: Any) -> list[str]:
+    """Evenly spaced numbers, each with the digits that tell it from the next."""
+    values = list(map(float, ticks))
+    largest = max(map(abs, values), default=0.0)
+    step = abs(values[1] - values[0]) if len(values) > 1 else largest
+    if not (step and math.isfinite(largest)):
+        return [figure_text(value) for value in values]
+    last = math.floor(math.log10(step * 1.01))
+    last -= abs(step / 10.0**last - round(step / 10.0**last)) > 0.1
+    if _WRITTEN_OUT[0] <= largest < _WRITTEN_OUT[1]:
+        form = f"{',' * (largest >= _LEAST_MARKED)}.{max(-last, 0)}f"
+    else:
+        form = f".{max(math.floor(math.log10(largest)) - last, 0)}e"
+    return ["0" if abs(value) < step / 1e3 else signed(format(value, form)) for value in values]
+
+
+class _Written(Formatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return signed(number(x))
+
+    def format_ticks(self, values: Any) -> list[str]:
+        return tick_texts(values)
+
+
+class _Spaced(MaxNLocator):
+    """Round values, as many as have room for their texts."""
+
+    def __init__(self, whole: bool) -> None:
+        super().__init__(steps=[1, 2, 5, 10], integer=whole)
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        axis: Any = self.axis
+        is_flat = axis.axes.name != "3d"
+        # Matplotlib's count of the room is for texts of about five characters.
+        room = 5 * axis.get_tick_space() if is_flat else 32
+        for nbins in range(int(np.clip(room // 5, 2, 8)), 1, -1):
+            self.set_params(nbins=nbins)
+            values = super().tick_values(vmin, vmax)
+            length = max(map(len, tick_texts(values))) + 2
+            if axis.axis_name == ("y" if is_flat else "z") or length * (vmax - vmin) / (values[1] - values[0]) <= room:
+                break
+        return values
+
+
+def write_out(axis: Axis, whole: bool = False) -> None:
+    """Give an axis these ticks; with `whole`, only at whole numbers."""
+    axis.set_major_locator(_Spaced(whole))
+    axis.set_major_formatter(_Written())
+    # So that a later change of scale or units brings its own ticks, as it would on any axis.
+    axis.isDefault_majloc = axis.isDefault_majfmt = True

@@ -13,15 +13,14 @@ from suora.errors import SuoraError
 from suora.numerics.double_double import Floats
 from suora.views.plots import style
 from suora.views.plots.points import MOST_MARKED, Subject, point_style, weights_at
-from suora.views.plots.style import BLUE, INK, MUTED, NORMAL, PAPER, SMALL, VERMILION, name
-from suora.views.plots.ticks import tick_texts, write_out
+from suora.views.plots.style import BLUE, INK, MUTED, NORMAL, PAPER, SMALL, VERMILION, name, tick_texts, write_out
 from suora.views.scene import surface_grid
 
 _MOST_POINTS = 2000
 _SHEET = "#9AA7B2"
 
 
-def draw(subject: Subject, ax: Any = None) -> Figure:
+def draw_surface(subject: Subject, ax: Any = None) -> Figure:
     cloud, shown = subject.cloud, subject.sample(_MOST_POINTS)
     *grids, heights = surface_grid(subject.fit, cloud)
     if not np.isfinite(heights).all():

@@ -18,7 +18,7 @@ from matplotlib.text import Text
 from scipy import sparse, stats
 
 import suora
-from suora.views.plots.ticks import tick_texts
+from suora.views.plots.style import tick_texts
 
 KINDS = ("fit", "squares", "surface", "diagnostics", "correlation", "coefficients", "partial")
 

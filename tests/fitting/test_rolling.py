@@ -1,3 +1,5 @@
+"""`suora.fit_rolling`."""
+
 import datetime as dt
 
 import numpy as np
@@ -7,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.regression.rolling import RollingOLS
+from test_groups import SOURCES
 
 import exact
 import suora
-from stacked_cases import MODELS, assert_ten_digits, hard_data, truth
-from test_groups import SOURCES
+from subset_cases import MODELS, assert_ten_digits, hard_data, truth
 
 quietly = pytest.mark.filterwarnings("ignore::suora.SuoraWarning")
 

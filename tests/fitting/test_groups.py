@@ -1,3 +1,5 @@
+"""`suora.fit_groups`."""
+
 import datetime as dt
 import gc
 import pickle
@@ -14,7 +16,7 @@ from hypothesis import strategies as st
 
 import exact
 import suora
-from stacked_cases import MODELS, assert_ten_digits, hard_data, truth
+from subset_cases import MODELS, assert_ten_digits, hard_data, truth
 
 quietly = pytest.mark.filterwarnings("ignore::suora.SuoraWarning")
 
@@ -301,3 +303,54 @@ def test_on_exact_data_only_a_coefficient_of_zero_is_exempt_from_digits(intercep
     fit = suora.fit_groups("y ~ x", {"x": x, "y": y, "g": np.zeros(30, int)}, "g")[0]
     expected = exact.least_squares([np.ones(30), x], y).coef
     assert ((fit.coef == 0) | (np.abs(fit.coef - expected) <= 10.0**-fit.digits * np.abs(expected))).all()
+
+
+FORMULAS = [
+    "y ~ a + b",
+    "y ~ 0 + a + b",
+    "y ~ a + kind",
+    "y ~ 0 + kind + a:kind",
+    "y ~ a * C(kind, ref='q')",
+    "y ~ scale(a) * center(b)",
+    "y ~ poly(scale(a), 2) + kind",
+    "y ~ a + twice + b",
+    "y ~ kind + of_kind + a",
+]
+OPTIONS = [
+    {},
+    {"weights": "w"},
+    {"counts": "k"},
+    {"vcov": "HC1", "counts": "k"},
+    {"vcov": "HC3", "weights": "w"},
+    {"vcov": "HAC", "lags": 2},
+    {"cluster": "firm"},
+    {"cluster": ["firm", "year"]},
+    {"ridge": 2.0, "weights": "w"},
+]
+
+
+@pytest.mark.filterwarnings("ignore::suora.SuoraWarning")
+@pytest.mark.parametrize("formula", FORMULAS)
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_a_group_has_the_fit_of_its_own_rows(formula, options, tmp_path):
+    """The groups differ in their sizes, offsets and levels. `fit` is checked against exact arithmetic elsewhere."""
+    rng = np.random.default_rng(0)
+    group = rng.permutation(np.repeat(np.arange(8), [40, 41, 45, 42, 90, 300, 43, 44]))
+    (a, b, noise), n = rng.standard_normal((3, len(group))), len(group)
+    kinds = np.minimum(rng.integers(0, 4, n), 1 + group % 3) + (group == 4)
+    frame = pd.DataFrame({"group": group, "a": a + 100 * group, "b": np.where(rng.random(n) < 0.05, np.nan, b)})
+    frame = frame.assign(y=a - b + noise * (1 + abs(a)), twice=2 * frame["a"] + 1, kind=np.array(list("pqrst"))[kinds])
+    frame = frame.assign(of_kind=kinds / 10, w=rng.random(n), k=rng.integers(0, 4, n))
+    frame = frame.assign(firm=rng.integers(0, 12, n), year=rng.integers(0, 9, n))
+    fits = suora.fit_groups(formula, frame, "group", **options)
+    terms = fits.terms()
+    for key, rows in frame.groupby("group"):
+        ours, alone, listed = fits[key], suora.fit(formula, rows, **options), terms[terms["group"] == key]
+        assert (ours.names, ours.notes, ours.vcov) == (alone.names, alone.notes, alone.vcov)
+        assert tuple(listed["term"]) == alone.names
+        for found in (ours.coef, listed["estimate"]), (ours.std_error, listed["std_error"]):
+            np.testing.assert_allclose(*found, rtol=1e-12)
+        for figure in "coef", "std_error", "p_value", "r2", "f_value", "aic", "n_dropped":
+            np.testing.assert_allclose(getattr(ours, figure), getattr(alone, figure), rtol=1e-7, atol=1e-10)
+        ours.save(tmp_path / "model.json")
+        np.testing.assert_allclose(suora.load(tmp_path / "model.json").predict(rows), alone.predict(rows), atol=1e-8)

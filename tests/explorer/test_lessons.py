@@ -12,13 +12,22 @@ from matplotlib.image import imread
 
 from exact import correct_digits, least_squares
 from explorer_server import headline, numbers, rows
-from suora.explorer import collinearity, controls, tables
+from suora.explorer import collinearity, controls
 from suora.explorer.degrees import DegreeLesson
-from suora.explorer.dials import Dial
-from suora.explorer.fits import quiet_fit
-from suora.explorer.line import LineLesson
+from suora.explorer.line import Dial, LineLesson
 from suora.explorer.notebook import app
-from suora.explorer.points import MOST_POINTS, Points, drawn, shape
+from suora.explorer.points import (
+    MOST_POINTS,
+    Points,
+    Table,
+    coffee,
+    drawn,
+    environment_for,
+    given_table,
+    quiet_fit,
+    shape,
+    uploaded,
+)
 from suora.explorer.stage import Stage, panels
 
 STEPS = np.arange(8.0)
@@ -83,7 +92,7 @@ def test_shapes_teach_what_they_should(name, degree, verdict):
 
 
 def test_curve_through_every_point_is_not_praised():
-    assert "proves nothing" in DegreeLesson(tables.coffee()).at(9).text
+    assert "proves nothing" in DegreeLesson(coffee()).at(9).text
 
 
 @settings(max_examples=40)
@@ -125,7 +134,7 @@ def test_drawing_is_in_grid_squares_and_bounded():
 def test_big_file_becomes_a_fair_stated_sample():
     x = np.arange(300_000)
     content = pl.DataFrame({"x": x, "y": 3 * x + 1}).write_csv().encode()
-    points = tables.uploaded("big.csv", content).points("x", "y")
+    points = uploaded("big.csv", content).points("x", "y")
     assert len(np.unique(points.x)) == MOST_POINTS
     assert np.array_equal(points.y, 3 * points.x + 1)
     assert np.histogram(points.x, 4, (0, len(x)))[0] == pytest.approx([500] * 4, abs=80)
@@ -135,16 +144,16 @@ def test_big_file_becomes_a_fair_stated_sample():
 def test_reading_stops_at_the_stated_limit(tmp_path, monkeypatch):
     for part in range(3):
         (tmp_path / f"{part}.csv").write_text(f"x,y\n{part},1\n{part},2\n")
-    for name, value in tables.environment_for(tmp_path / "*.csv").items():
+    for name, value in environment_for(tmp_path / "*.csv").items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(tables, "MOST_ROWS", 4)
-    points = tables.given().points("x", "y")
+    monkeypatch.setattr("suora.explorer.points.MOST_ROWS", 4)
+    points = given_table().points("x", "y")
     assert points.x.tolist() == [0, 0, 1, 1]
     assert "Only the first 4 rows" in points.notes[0]
 
 
 def test_dates_are_days_and_text_is_not_offered():
-    table = tables.uploaded("a.csv", b"when,who,kg\n1970-01-03,Aino,5\n1970-01-11,Eino,6\n")
+    table = uploaded("a.csv", b"when,who,kg\n1970-01-03,Aino,5\n1970-01-11,Eino,6\n")
     assert table.columns == ("when", "kg")
     points = table.points("when", "kg")
     assert points.x.tolist() == [2, 10]
@@ -166,14 +175,14 @@ def test_dates_are_days_and_text_is_not_offered():
     ids=["empty", "workbook", "Parquet", "gzip", "text", "infinite", "late text"],
 )
 def test_bad_upload_gets_a_sentence(content, words):
-    points = tables.uploaded("mine.csv", content).points("x", "y")
+    points = uploaded("mine.csv", content).points("x", "y")
     assert len(points) == 0
     assert words in points.notes[0]
 
 
 def test_names_stay_text_in_pictures_and_menus():
     names = (r"$\undefined{$", "a" * 50 + "1" + "z" * 50, "a" * 50 + "2" + "z" * 50)
-    x, y = controls.column_pickers(tables.Table(columns=names))
+    x, y = controls.column_pickers(Table(columns=names))
     assert (x.value, y.value, len(x.options)) == (names[0], names[2], 3)
     points = Points(STEPS, NOISE, names[0], "<script>")
     assert "&lt;script&gt;" in controls.account(points).text

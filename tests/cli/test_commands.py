@@ -1,4 +1,4 @@
-"""The commands, run in this process. What needs a process of its own is in test_cli_process.py."""
+"""The commands, run in this process. What needs a process of its own is in test_process.py."""
 
 import csv
 import datetime

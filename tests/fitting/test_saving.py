@@ -13,9 +13,10 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import exact
 import suora
 
-MODELS = Path(__file__).parent / "saved_models"
+MODELS = Path(__file__).parents[1] / "saved_models"
 INDEX = np.arange(60)
 TABLE = pd.DataFrame(
     {
@@ -142,3 +143,17 @@ def test_any_file_gives_a_fit_or_a_suora_error(tmp_path_factory, name, place, st
             outcome = str(error), 60
     assert outcome[0]
     assert outcome[1] == 60
+
+
+def heavy_row_fit():
+    return suora.fit("y ~ year", TABLE.assign(year=np.where(INDEX, TABLE["year"], 1e9)), vcov="HC3")
+
+
+def test_format_version_2_opens_and_is_written_only_where_needed(tmp_path):
+    """It holds robust standard errors that the covariance, rounded to float64, cannot give back."""
+    expected = exact.robust_std_errors([[1] * 60, np.where(INDEX, TABLE["year"], 1e9)], TABLE["y"], vcov="HC3")
+    assert suora.load(MODELS / "version-2.json").std_error == pytest.approx(expected, rel=1e-7, abs=0)
+    for make, version in (heavy_row_fit, 2), (FITS["frame"], 1):
+        make().save(tmp_path / "model.json")
+        assert json.loads((tmp_path / "model.json").read_text())["version"] == version
+        assert suora.load(tmp_path / "model.json").std_error == pytest.approx(make().std_error, rel=1e-9, abs=0)
