@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suora.numerics.blocks import HOST, Block, Cells, products, unpack
-from suora.numerics.cholesky import cholesky
+from suora.numerics.cholesky import cholesky, semidefinite_root
 from suora.numerics.double_double import ROUNDOFF, Double, rounded, two_product, two_sum
 from suora.numerics.sliding import WindowMoments
 
@@ -108,3 +108,17 @@ def test_a_window_has_the_moments_of_its_own_rows(seed, longest, is_exact):
     for window, (start, stop) in enumerate(zip(starts, stops, strict=True)):
         own = np.vstack((np.ones(stop - start), values[:, start:stop] - centres[:, [window]]))
         np.testing.assert_array_equal(rounded(gram)[..., window], own @ own.T)
+
+
+@given(seeds, st.integers(1, 6), st.booleans())
+@np.errstate(all="ignore")
+def test_a_singular_matrix_has_a_root_of_its_own_rank(seed, rank, is_exact):
+    """The first two columns all but coincide, which a factor without pivoting does not survive."""
+    vectors = np.random.default_rng(seed).standard_normal((20, 7, rank))
+    vectors[:, 1] = vectors[:, 0] + 5e-8 * vectors[:, 1]
+    matrices = (vectors @ vectors.mT).transpose(1, 2, 0)
+    if is_exact:
+        matrices = sum(two_product(each[:, None], each) for each in vectors.T)
+    root = rounded(semidefinite_root(matrices))
+    np.testing.assert_allclose(np.einsum("ikn,jkn->ijn", root, root), rounded(matrices), atol=1e-12)
+    assert np.median(root.any(axis=0).sum(axis=0)) == rank

@@ -72,8 +72,13 @@ class SubsetRows:
         """The weights and the counts of some rows."""
         return [None if values is None else values.take(rows, mode="wrap") for values in self.weighting]
 
+    def centres(self, starts: Indices, stops: Indices) -> Floats:
+        """Of some subsets, none empty: the median of three rows, which takes no sorting."""
+        first, middle, last = (self.values(self.at(starts + (stops - starts) * sixth // 6)) for sixth in (1, 3, 5))
+        return np.clip(middle, np.minimum(first, last), np.maximum(first, last))
+
     def sampled(self, starts: Indices, stops: Indices) -> tuple[Floats, Floats, Floats]:
-        """Of some subsets, none empty: the inputs' centres and spreads, and the typical weight of a row, or 0."""
+        """For rows that are seen once: the inputs' centres and spreads, and the typical weight of a row, or 0."""
         rows = self.at(starts[:, None] + (stops - starts)[:, None] * _SAMPLED // 10)
         weights = [values for values in self.weights(rows) if values is not None]
         typical = median_and_spread(reduce(np.multiply, weights))[0] if weights else np.zeros(len(starts))

@@ -63,7 +63,7 @@ def subset_moments(
 ) -> tuple[Moments, Subsets]:
     """The first pass over some subsets of rows that are held in memory. `counts` and `learned` are theirs."""
     rows, starts, stops = ranges
-    centres = rows.sampled(starts[numbers], stops[numbers])[0]
+    centres = rows.centres(starts[numbers], stops[numbers])
     subsets = Subsets(design, lambda: [ranges], numbers, centres)
     gram, errors = subsets.total(partial(cross_products, splits=0)).parts
     basis = batched_design(design if learned is None else replace(design, learned=learned), centres)

@@ -4,7 +4,6 @@ One plain pass is usually enough. Extreme weights or values, and tiny residuals,
 residuals, the leverages and the meat are then taken again in double-double.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import partial, reduce
@@ -12,7 +11,6 @@ from itertools import compress
 from typing import NamedTuple, cast
 
 import numpy as np
-from scipy.linalg import lapack
 
 from suora.data.batch import Given
 from suora.errors import Caution, SuoraError
@@ -27,7 +25,7 @@ from suora.inference.meat import (
 )
 from suora.inference.statistics import df_model, df_residual, sigma
 from suora.numerics.blocks import Block
-from suora.numerics.cholesky import cholesky
+from suora.numerics.cholesky import semidefinite_root
 from suora.numerics.design_matrix import AnotherPass
 from suora.numerics.double_double import (
     DOUBLE_ROUNDOFF,
@@ -218,7 +216,7 @@ def _estimate(
         n_clusters = parts.parts[1::2][:2]
         sizes = diagonal(rounded(meat + others[0] if others else meat))
         root, adjustment = (
-            _two_way_root(meat + others[0] - others[1], solution) if others else (_root(meat), adjustment)
+            _two_way_root(meat + others[0] - others[1], solution) if others else (semidefinite_root(meat), adjustment)
         )
     else:
         if lags is None:
@@ -235,7 +233,7 @@ def _estimate(
             (meat,) = another_pass.total(partial(batched_newey_west_meat, lags=lags), hat).parts
         else:
             meat = another_pass.total(partial(newey_west_meat, lags=lags), hat).meat
-        root, sizes = _root(meat), diagonal(rounded(meat))
+        root, sizes = semidefinite_root(meat), diagonal(rounded(meat))
 
     std_error = _std_errors(solution, root, hat.scale, equations)
     sizes = np.sqrt(np.abs(sizes))
@@ -277,19 +275,6 @@ def std_errors_of_root(solution: Solution, root: Floats) -> Floats:
     return row_lengths(matmul(solution.coefficient_root(), root))
 
 
-def _root(meat: Real) -> Real:
-    """A matrix whose product with its transpose is the meat. What is rounding alone gets no column, or one of zeros."""
-    sizes = np.sqrt(np.abs(diagonal(rounded(meat))))
-    if isinstance(meat, Double) or meat.ndim > 2:
-        noise = math.sqrt(DOUBLE_ROUNDOFF if isinstance(meat, Double) else ROUNDOFF) * sizes
-        return transposed(cholesky(meat, len(sizes), 2 * noise, 0 * noise).r)
-    sizes[~(sizes > 0)] = 1.0
-    lower, pivots, rank, _ = lapack.dpstrf(np.nan_to_num(meat / sizes / sizes[:, None]), lower=True)
-    root = np.zeros((len(meat), max(rank, 1)))
-    root[pivots - 1, :rank] = np.tril(lower[:, :rank])
-    return root * sizes[:, None]
-
-
 def _two_way_root(meat: Real, solution: Solution) -> tuple[Real, Scalar]:
     """Zero the negative eigenvalues of the coefficients' covariance, as `fix=TRUE` of R's sandwich does.
 
@@ -299,7 +284,7 @@ def _two_way_root(meat: Real, solution: Solution) -> tuple[Real, Scalar]:
     values = np.linalg.eigvalsh(plain)
     largest = np.abs(values).max(axis=-1)
     if not (is_indefinite := values[..., 0] < -_ROUNDING * largest).any():
-        return _root(meat), np.zeros(largest.shape, int)
+        return semidefinite_root(meat), np.zeros(largest.shape, int)
     values, axes = _written_eigenpairs(plain, solution)
     is_faithful = np.abs((axes * values[..., None, :]) @ axes.mT - plain).max(axis=(-2, -1)) <= _FAITHFUL * largest
     if not is_faithful.all():
@@ -308,7 +293,7 @@ def _two_way_root(meat: Real, solution: Solution) -> tuple[Real, Scalar]:
         axes = np.where(is_faithful[..., None, None], axes, own_axes)
     root = problems_last(axes * np.sqrt(np.maximum(values, 0.0))[..., None, :])
     if not is_indefinite.all():
-        root = np.where(is_indefinite, root, rounded(_root(meat)))
+        root = np.where(is_indefinite, root, rounded(semidefinite_root(meat)))
     return root, np.where(
         is_indefinite, np.where(is_faithful, Adjustment.WRITTEN, Adjustment.UNCORRELATED), Adjustment.NONE
     )

@@ -1,12 +1,28 @@
-"""Cholesky factorisation of the moments, in order, that passes over each column which earlier ones determine."""
+"""Cholesky factorisation of the moments, in order, that passes over each column which earlier ones determine.
 
+A matrix that may be singular, and whose order does not matter, is factored with pivoting instead.
+"""
+
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from suora.numerics.basis import filled
-from suora.numerics.double_double import Double, Floats, Mask, Real, Scalar, each, rounded, square_root
+from suora.numerics.double_double import (
+    DOUBLE_ROUNDOFF,
+    ROUNDOFF,
+    Double,
+    Floats,
+    Mask,
+    Real,
+    Scalar,
+    allocated,
+    each,
+    rounded,
+    square_root,
+)
 from suora.numerics.linalg import diagonal, dot, for_each_problem
 
 _PANEL = 24  # columns eliminated one by one between two matrix products
@@ -187,3 +203,28 @@ def _pivot(table: Real, row: Real, j: int, stop: int, kept: Mask) -> None:
     if j + 1 < stop:
         multiples = row[1 : stop - j] if everywhere else each(lambda part: part * kept, row[1 : stop - j])
         table[j + 1 : stop, span] -= multiples[:, None] * row
+
+
+def semidefinite_root(matrix: Real) -> Real:
+    """A matrix whose product with its transpose is this one. What is rounding alone gets no column, or one of zeros.
+
+    Without pivoting, a pivot that is barely above the rounding would spoil all later columns (Higham 1990).
+    """
+    size, squares = matrix.shape[0], np.abs(diagonal(rounded(matrix)))
+    squares[~(squares > 0)] = 1.0
+    if not isinstance(matrix, Double) and matrix.ndim == 2:
+        sizes = np.sqrt(squares)
+        lower, pivots, rank, _ = lapack.dpstrf(np.nan_to_num(matrix / sizes / sizes[:, None]), lower=True)
+        root = np.zeros((size, max(rank, 1)))
+        root[pivots - 1, :rank] = np.tril(lower[:, :rank])
+        return root * sizes[:, None]
+    is_exact = isinstance(matrix, Double)
+    root, tolerance = allocated(matrix.shape, is_exact), 2 * size * (DOUBLE_ROUNDOFF if is_exact else ROUNDOFF)
+    for j in range(size):
+        shares = diagonal(rounded(matrix)) / squares
+        place, is_real = shares.argmax(axis=0)[None], shares.max(axis=0) > tolerance
+        column = each(partial(np.take_along_axis, indices=place[None], axis=1), matrix)[:, 0]
+        pivot = each(partial(np.take_along_axis, indices=place, axis=0), column)
+        root[:, j] = column = column * (1.0 * is_real / square_root(pivot * (1.0 * is_real) + 1.0 * ~is_real))
+        matrix = matrix - column[:, None] * column
+    return root

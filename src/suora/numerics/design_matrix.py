@@ -42,6 +42,7 @@ _LONGEST_GRAM_BLOCK = 1 << 17
 _LONGEST_SPLIT_BLOCK = 16384  # a longer block leaves fewer bits to each slice
 _SAMPLE_ROWS, _SHORTEST_SAMPLED = 64, 4096
 _BLOCKS_SAMPLED = 5
+_MANY_REPEATS = 8  # in one column of the sample
 # A row's rounding error is simulated with these many signs, each a pseudo-random function of the row's own values.
 _SIGN_MULTIPLIERS = (1009.37, 3571.91, 7919.53, 15013.17)
 N_SIMULATIONS = len(_SIGN_MULTIPLIERS)
@@ -220,19 +221,21 @@ class DesignMatrix(ABC):
             blocks = (cells.codes[start : start + length] for cells in self.cells for start in starts)
             run = max(run, *(int(np.bincount(codes).max()) for codes in blocks))
         growth = run / math.sqrt(self.n_rows) + math.sqrt(length / RUN * length / self.n_rows)
-        if self.n_rows < _SHORTEST_SAMPLED or self._repeats_inexact_values():
-            growth = max(growth, run / 3)
-        return ROUNDOFF * (8 + growth)
+        repetition = 1.0 if self.n_rows < _SHORTEST_SAMPLED else self._repetition()
+        return ROUNDOFF * (8 + max(growth, repetition * run / 3))
 
-    def _repeats_inexact_values(self) -> bool:
-        return inexact_repeats(self.device.get(self.weighted(sample_span(self.n_rows, _SAMPLE_ROWS)).values)) > 0
+    def _repetition(self) -> float:
+        """From 0 to 1. A sample of varied values repeats one or two by chance, most of all in float32."""
+        sample = self.device.get(self.weighted(sample_span(self.n_rows, _SAMPLE_ROWS)).values)
+        return min(inexact_repeats(sample) / _MANY_REPEATS, 1.0)
 
 
 def inexact_repeats(sample: Floats) -> int:
-    """How many values repeat along the last axis, small integers aside: sums of their products are exact."""
+    """The most values that repeat along the last axis, small integers aside: sums of their products are exact."""
     ordered = np.sort(sample)
-    repeated = ordered[..., 1:][ordered[..., 1:] == ordered[..., :-1]]
-    return int(np.count_nonzero((repeated != np.rint(repeated)) | (np.abs(repeated) > 2**18)))
+    later = ordered[..., 1:]
+    is_inexact = (later != np.rint(later)) | (np.abs(later) > 2**18)
+    return int(np.max(np.count_nonzero((later == ordered[..., :-1]) & is_inexact, axis=-1)))
 
 
 def cross_products(matrix: DesignMatrix, splits: int) -> Sums:
