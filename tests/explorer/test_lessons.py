@@ -18,8 +18,8 @@ from suora.explorer.line import Dial, LineLesson
 from suora.explorer.notebook import app
 from suora.explorer.points import (
     MOST_POINTS,
+    NumericColumns,
     Points,
-    Table,
     coffee,
     drawn,
     environment_for,
@@ -182,7 +182,7 @@ def test_bad_upload_gets_a_sentence(content, words):
 
 def test_names_stay_text_in_pictures_and_menus():
     names = (r"$\undefined{$", "a" * 50 + "1" + "z" * 50, "a" * 50 + "2" + "z" * 50)
-    x, y = controls.column_pickers(Table(columns=names))
+    x, y = controls.column_pickers(NumericColumns(columns=names))
     assert (x.value, y.value, len(x.options)) == (names[0], names[2], 3)
     points = Points(STEPS, NOISE, names[0], "<script>")
     assert "&lt;script&gt;" in controls.account(points).text

@@ -10,7 +10,7 @@ from drawdata import ScatterWidget
 from suora.explorer import collinearity, page
 from suora.explorer.degrees import MOST_DEGREES
 from suora.explorer.line import Dial, LineLesson
-from suora.explorer.points import SHAPES, Points, Table, coffee, drawn, shape, uploaded
+from suora.explorer.points import SHAPES, NumericColumns, Points, coffee, drawn, shape, uploaded
 from suora.views.text import plain, shorten
 from suora.wording import counted
 
@@ -20,7 +20,7 @@ _MOST_UPLOADED_MB = 25  # a browser stalls while it encodes more
 _PLAIN_STEPS = (1e-6, 1e4)  # the browser's slider rounds finer steps away, and its field has no room for coarser ones
 
 
-def source_picker(given: Table | None) -> mo.ui.radio:
+def source_picker(given: NumericColumns | None) -> mo.ui.radio:
     return mo.ui.radio([COFFEE, *SHAPES, DRAW, FILE], value=FILE if given else COFFEE, inline=True)
 
 
@@ -32,14 +32,14 @@ def file_button() -> mo.ui.file:
     return mo.ui.file(label="Choose a file", max_size=_MOST_UPLOADED_MB * 10**6)
 
 
-def table_of(button: mo.ui.file, given: Table | None) -> Table:
+def table_of(button: mo.ui.file, given: NumericColumns | None) -> NumericColumns:
     """The file last uploaded, else the one that the explorer was started on."""
     if button.value:
         return uploaded(button.value[0].name, button.value[0].contents)
-    return given or Table()
+    return given or NumericColumns()
 
 
-def column_pickers(table: Table) -> tuple[mo.ui.dropdown, mo.ui.dropdown]:
+def column_pickers(table: NumericColumns) -> tuple[mo.ui.dropdown, mo.ui.dropdown]:
     """Menus for x and y, which start on the first column and the last."""
     labels = [shorten(plain(name), 60) for name in table.columns]
     if len(set(labels)) < len(labels):
@@ -49,7 +49,7 @@ def column_pickers(table: Table) -> tuple[mo.ui.dropdown, mo.ui.dropdown]:
     return mo.ui.dropdown(options, x, label="x"), mo.ui.dropdown(options, y, label="y")
 
 
-def source_tools(source: str, drawing: mo.Html, button: mo.Html, table: Table, *pickers: mo.Html) -> mo.Html:
+def source_tools(source: str, drawing: mo.Html, button: mo.Html, table: NumericColumns, *pickers: mo.Html) -> mo.Html:
     """The widgets that the chosen source needs."""
     if source == DRAW:
         hint = "Click for one point, or drag for many. The small slider scatters them, and a grid square is one unit."
@@ -66,7 +66,7 @@ def _hinted(hint: str, widgets: mo.Html) -> mo.Html:
     return mo.vstack([page.part("hint", page.sentence(hint)), widgets])
 
 
-def chosen_points(source: str, drawing: Mapping[str, Any], table: Table, x_name: str, y_name: str) -> Points:
+def chosen_points(source: str, drawing: Mapping[str, Any], table: NumericColumns, x_name: str, y_name: str) -> Points:
     if source == DRAW:
         return drawn(drawing["data"])
     if source == FILE:

@@ -90,7 +90,7 @@ def drawn(marks: Sequence[Mapping[str, float]]) -> Points:
 
 
 @dataclass(frozen=True)
-class Table:
+class NumericColumns:
     """A file and its columns of numbers or dates; or, with no `files`, the `problem` in their place."""
 
     files: Files | None = None
@@ -111,7 +111,7 @@ def coffee() -> Points:
     return _sample(read(Path(__file__).with_name("coffee.csv")), "coffee", "backspaces")
 
 
-def uploaded(name: str, content: bytes) -> Table:
+def uploaded(name: str, content: bytes) -> NumericColumns:
     return _opened(io.BytesIO(content), name)
 
 
@@ -125,20 +125,20 @@ def environment_for(data: str | os.PathLike[str] | None) -> dict[str, str]:
     return {_VARIABLE: json.dumps((os.fspath(data), None) if others else (first.path, first.name))}
 
 
-def given_table() -> Table | None:
+def given_table() -> NumericColumns | None:
     """The file named on the command line, if there was one."""
     handed = os.environ.get(_VARIABLE)
     return _opened(*json.loads(handed)) if handed else None
 
 
-def _opened(source: str | io.BytesIO, name: str | None) -> Table:
+def _opened(source: str | io.BytesIO, name: str | None) -> NumericColumns:
     try:
         files = read(source)
         if name:
             files = replace(files, files=(replace(files.files[0], name=name),))
-        return Table(files, _numeric_columns(files))
+        return NumericColumns(files, _numeric_columns(files))
     except SuoraError as error:
-        return Table(problem=str(error))
+        return NumericColumns(problem=str(error))
 
 
 def _numeric_columns(files: Files) -> tuple[str, ...]:

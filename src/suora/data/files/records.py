@@ -25,7 +25,7 @@ _FOOTNOTE_LIMIT = 1000
 _SUSPECTS = 20  # records of several lines, and lines of each, that get a closer look
 
 
-class Block(NamedTuple):
+class RecordBlock(NamedTuple):
     """Records with the right number of fields, in standard quoting. None is blank."""
 
     data: bytes
@@ -39,7 +39,7 @@ def separator(layout: Layout) -> str:
     return "\t" if layout.sep == SPACES else layout.sep
 
 
-def blocks(chunks: Iterable[Chunk], layout: Layout, file: File, note: Callable[[str], None]) -> Iterator[Block]:
+def blocks(chunks: Iterable[Chunk], layout: Layout, file: File, note: Callable[[str], None]) -> Iterator[RecordBlock]:
     """The body of a table."""
     carried, line = b"", layout.body_line
     for chunk in chunks:
@@ -137,7 +137,7 @@ class _Records:
     def _row(self, at: int) -> Row:
         return next(split_rows(self._data[self._starts[at] : self._ends[at] + 1].decode(), chr(self._sep)))
 
-    def block(self, chunk: Chunk, note: Callable[[str], None]) -> Block:
+    def block(self, chunk: Chunk, note: Callable[[str], None]) -> RecordBlock:
         kept, count = self._filled(), len(self._ends)
         if self._lines[0] + count < self.next_line:
             self._require_no_rows_in_quotes()
@@ -154,9 +154,9 @@ class _Records:
             note(f"Comment lines, which start with '#', were left out of {self._file.name}.")
         last_row = self._row(int(np.flatnonzero(kept)[-1])) if chunk.last and kept.any() else None
         if kept.all():
-            return Block(self._data, self._lines, chunk.done, last_row)
+            return RecordBlock(self._data, self._lines, chunk.done, last_row)
         data = self._array[np.repeat(kept, self._ends - self._starts + 1)].tobytes()
-        return Block(data, self._lines[kept], chunk.done, last_row)
+        return RecordBlock(data, self._lines[kept], chunk.done, last_row)
 
     def _require_no_rows_in_quotes(self) -> None:
         """Two stray quotes, such as ditto marks, make one valid field of all the rows between them."""

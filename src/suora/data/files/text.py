@@ -13,7 +13,7 @@ from suora.data.files.description import File, ReadOptions
 from suora.data.files.layout import find_layout
 from suora.data.files.margins import without_units
 from suora.data.files.numbers import marks_shown
-from suora.data.files.records import Block, blocks, separator
+from suora.data.files.records import RecordBlock, blocks, separator
 
 Types = dict[int, type[pl.DataType]]
 
@@ -52,7 +52,7 @@ class TextTable:
             self.note(f"Column {skipped[0] + 1} of {self.file.name} has no name, so '.' leaves it out.")
         return selection
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[RecordBlock]:
         found = blocks(self._chunks(), self.layout, self.file, self.note)
         return (block for block in found if len(block.lines))
 

@@ -17,7 +17,7 @@ from suora.data.files.labels import BooleanColumn, LabelColumn, keep_quoted_na
 from suora.data.files.margins import Totals, summary_word
 from suora.data.files.numbers import NumberColumn
 from suora.data.files.origin import Origin
-from suora.data.files.records import Block, separator
+from suora.data.files.records import RecordBlock, separator
 from suora.data.files.text import TextTable, Types
 from suora.errors import Caution
 from suora.wording import shown
@@ -72,14 +72,14 @@ class TextPass:
                 self._add_to_totals(batch)
                 yield replace(batch, verbatim=self._untouched(block)[:n_rows]) if self._verbatim else batch, block.done
 
-    def _parsed(self) -> Iterator[tuple[Block, Cells]]:
+    def _parsed(self) -> Iterator[tuple[RecordBlock, Cells]]:
         blocks = self._table.blocks()
         if self._table.is_short:
             return (self._parser(block)() for block in blocks)
         checked = takewhile(bool, _overlapped(repeat(lambda: next(blocks, None)), 1))
         return _overlapped(map(self._parser, filter(None, checked)), _PARSERS)
 
-    def _parser(self, block: Block) -> Callable[[], tuple[Block, Cells]]:
+    def _parser(self, block: RecordBlock) -> Callable[[], tuple[RecordBlock, Cells]]:
         """The parsing of a block, by what the columns have learnt so far."""
         types: Types = {at: column.dtype for at, column in (*self._values.values(), *self._labels.values())}
         decimal = "," if any(column.decimal == "," for column in self._numbers.values()) else "."
@@ -87,7 +87,7 @@ class TextPass:
         marks = sorted({mark for column in self._numbers.values() for mark in column.marks})
         return partial(self._parse, block, types, marks, decimal)
 
-    def _parse(self, block: Block, types: Types, marks: list[str], decimal: str) -> tuple[Block, Cells]:
+    def _parse(self, block: RecordBlock, types: Types, marks: list[str], decimal: str) -> tuple[RecordBlock, Cells]:
         """The used columns: as numbers where that works, and otherwise as text, for a closer look."""
         table = self._table
         data = keep_quoted_na(block.data, separator(table.layout)) if pl.String in types.values() else block.data
@@ -103,7 +103,7 @@ class TextPass:
         except pl.exceptions.ComputeError:
             return block, table.parse(data, dict.fromkeys(types, pl.String))
 
-    def _batch(self, block: Block, cells: Cells, n_rows: int) -> Batch:
+    def _batch(self, block: RecordBlock, cells: Cells, n_rows: int) -> Batch:
         lines, file = block.lines, self._table.file
 
         def locate(row: int) -> str:
@@ -113,7 +113,7 @@ class TextPass:
         labels = {name: column.read(cells[at][:n_rows], locate) for name, (at, column) in self._labels.items()}
         return Batch(n_rows, values, labels, locate)
 
-    def _untouched(self, block: Block) -> pl.DataFrame:
+    def _untouched(self, block: RecordBlock) -> pl.DataFrame:
         layout = self._table.layout
         echoed = [at for at, name in enumerate(layout.names) if name or any(layout.cells(at))]
         columns: dict[str, pl.Series] = {}
@@ -132,7 +132,7 @@ class TextPass:
         values = {at: column.value(row.cells[at]) for at, column in self._numbers.items() if at < len(row.cells)}
         return {at: value for at, value in values.items() if value is not None}
 
-    def _ends_in_totals(self, block: Block, row: Row, cells: Cells) -> bool:
+    def _ends_in_totals(self, block: RecordBlock, row: Row, cells: Cells) -> bool:
         table, where = self._table, self._table.file.line(block.lines[-1])
         if len(block.lines) > 1:
             self._add_to_totals(self._batch(block, cells, len(block.lines) - 1))
