@@ -44,3 +44,21 @@ def shared():
 @pytest.fixture(scope="session")
 def coffee():
     return str(ROOT / "examples" / "coffee.csv")
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes rows to a file in the current folder, which is a new one, and returns its name."""
+    monkeypatch.chdir(tmp_path)
+
+    def write_rows(header, rows, sep=",", name="a.csv"):
+        Path(name).write_text("".join(sep.join(map(str, row)) + "\n" for row in [header, *rows]), "utf-8")
+        return name
+
+    return write_rows
+
+
+@pytest.fixture(params=["one block", "many blocks"])
+def any_blocks(request, monkeypatch):
+    if request.param == "many blocks":
+        monkeypatch.setattr("suora.data.files.decoding.CHUNK_BYTES", 2048)

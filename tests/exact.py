@@ -80,3 +80,9 @@ def correct_digits(coef, truth):
     """As `Fit.digits` defines them: relative to each coefficient or its standard error, whichever is larger."""
     errors = np.abs(coef - truth.coef) / np.fmax(np.abs(truth.coef), truth.std_error)
     return -math.log10(max(errors.max(), 1e-17))
+
+
+def assert_line(fit, x, y):
+    """That a fit is the line through just these points."""
+    assert fit.n == len(x)
+    np.testing.assert_allclose(fit.coef, least_squares([[1] * len(x), np.asarray(x)], np.asarray(y)).coef, rtol=1e-9)

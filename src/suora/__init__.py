@@ -4,6 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from suora import forks  # noqa: F401  (it must be watching before the process forks)
 from suora.errors import SuoraError, SuoraWarning
 
 if TYPE_CHECKING:

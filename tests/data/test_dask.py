@@ -189,7 +189,7 @@ def test_a_workers_error_arrives_as_itself(client):
     holed[555, 1] = np.nan
     with pytest.raises(SuoraError, match=r"^In partition 5: Column 1 \(x1\) of X is NaN at row 555"):
         suora.fit(da.from_array(holed, 100), Y)
-    with pytest.raises(SuoraError, match=r"^In partition 1: Column 'a' is infinite at row 5\."):
+    with pytest.raises(SuoraError, match=r"^In partition 1: Column 'a' is infinite at row 1305\."):
         suora.fit(FORMULA, dd.from_pandas(FRAME.replace(X[305, 0], np.inf), npartitions=2))
 
 

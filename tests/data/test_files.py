@@ -145,16 +145,6 @@ def test_names_that_are_years(saved):
     assert fit.coef == pytest.approx(peer(Y, X))
 
 
-def test_a_last_row_named_total_that_is_none_is_kept_with_a_warning(saved):
-    with pytest.warns(SuoraWarning, match="line 8.*does not total"):
-        assert suora.fit("y ~ x", saved(LABELLED + "Total,3,4\n")).n == 7
-
-
-def test_a_first_row_of_totals_is_kept_with_a_warning(saved):
-    with pytest.warns(SuoraWarning, match="first row, on line 2"):
-        assert suora.fit("y ~ x", saved(LABELLED.replace("\n", f"\nTotal,{sum(X)},{sum(Y)}\n", 1))).n == 7
-
-
 @pytest.mark.parametrize(
     ("text", "n"),
     [
@@ -387,9 +377,9 @@ def test_a_lone_columns_quoted_blank_keeps_its_row(saved):
     assert np.isnan(fit.predict(saved('x\n1\n""\n\n2\n'))).tolist() == [False, True, False]
 
 
-def test_two_digit_years_run_from_1970_to_2069(saved):
-    fit = suora.fit("y ~ d", saved("d,y\n13/1/70,0\n13/1/69,1\n"))
-    assert 1 / fit["d"] == pytest.approx((dt.date(2069, 1, 13) - dt.date(1970, 1, 13)).days)
+def test_two_digit_years_run_from_1970(saved):
+    fit = suora.fit("y ~ d", saved("d,y\n13/1/70,0\n13/1/39,1\n"))
+    assert 1 / fit["d"] == pytest.approx((dt.date(2039, 1, 13) - dt.date(1970, 1, 13)).days)
     assert "two-digit years" in " ".join(fit.notes)
 
 

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,7 @@ Data = Annotated[
         metavar="DATA", help="A CSV, TSV, text, .gz, Parquet or xlsx file; a glob in quotes; or - for standard input."
     ),
 ]
+_MOST_EXCLUDED = 1_000_000
 FORMULA_HELP = 'The response, ~, then the terms, in quotes: "y ~ a + b".'
 
 
@@ -76,16 +78,48 @@ class Reading:
         bool | None, Option("--day-first/--month-first", help="How to read a date such as 03/04/2025.")
     ] = None
 
+    year_first: Annotated[
+        bool | None, Option("--year-first/--year-last", help="How to read a date such as 24-01-15.")
+    ] = None
+    years_from: Annotated[
+        int | None, Option(metavar="YEAR", help="The first of the hundred years that two-digit years stand for.")
+    ] = None
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether there are names. Without, columns are c1, c2, ...")
+    ] = None
+    keep_totals: Annotated[
+        bool | None, Option("--keep-totals", help="Take every record as data, even one that totals others.")
+    ] = None
+    exclude: Annotated[
+        list[str] | None, Option(metavar="LINES", help="Leave lines out unread, such as 30,41-45 or part-2.csv:7.")
+    ] = None
+
     def open(self, data: str) -> Any:
         from suora.data.files import read
 
-        return read(data, **_given(self))
+        given = _given(self)
+        given["exclude"] = [line for text in self.exclude or () for line in _lines(text)]
+        return read(data, **given)
 
     def flags(self) -> list[str]:
         """The options as they would be typed again."""
-        flags = [f"--{name}={value}" for name, value in _given(self).items() if isinstance(value, str)]
-        flags += [f"--missing={mark}" for mark in self.missing or ()]
-        return flags if self.day_first is None else [*flags, "--day-first" if self.day_first else "--month-first"]
+        from suora.data.files.description import flag
+
+        given = (
+            (name, each)
+            for name, value in _given(self).items()
+            for each in (value if isinstance(value, list) else [value])
+        )
+        return [flag(name, value) + ("" if isinstance(value, bool) else f"={value}") for name, value in given]
+
+
+def _lines(text: str) -> Iterator[str]:
+    for piece in text.split(","):
+        span = re.fullmatch(r"(.*:)?(\d{1,15})(?:-(\d{1,15}))?", piece.strip())
+        lines = range(int(span[2]), int(span[3] or span[2]) + 1) if span else range(0)
+        if not (span and 0 < len(lines) <= _MOST_EXCLUDED):
+            raise SuoraError(f"--exclude has {piece!r:.80}. Give lines, or ranges of up to a million, as in 30,41-45.")
+        yield from (f"{span[1] or ''}{line}" for line in lines)
 
 
 def _given(options: Fitting | Reading) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from suora.data.batch import Labels, Numbers, Request
-from suora.data.columns import is_a
+from suora.data.batch import Labels, Numbers, Request, Roles, excluded_among, row_namer
+from suora.data.columns import is_a, to_host
 from suora.data.frames import FrameSource, frame_of
 from suora.data.source import Source
 from suora.errors import SuoraError
@@ -66,13 +66,15 @@ class Arrays(NamedTuple):
     counts: Any | None = None
     clusters: tuple[Labels, ...] = ()
     first_row: int = 0
+    index: Any = None  # of a pandas X or y, whose labels name the rows
+    excluded: NDArray[np.bool_] | None = None
 
     @property
     def n_rows(self) -> int:
         return int(self.x.shape[0])
 
     def locate(self, row: int) -> str:
-        return f"row {self.first_row + row}"
+        return row_namer(self.index)(row if self.index is not None else self.first_row + row)
 
 
 class ArraySource(Source):
@@ -80,6 +82,12 @@ class ArraySource(Source):
 
     def __init__(self, arrays: Arrays, kind: str) -> None:
         self.arrays, self.kind = arrays, kind
+
+    def exclude(self, roles: Roles) -> None:
+        arrays = self.arrays
+        rows = range(arrays.first_row, arrays.first_row + arrays.n_rows) if arrays.index is None else arrays.index
+        self.arrays = arrays._replace(excluded=excluded_among(rows, roles))
+        self.roles = Roles(excluded=roles.excluded)
 
     def batches(self) -> Iterator[Arrays]:
         yield self.arrays
@@ -122,6 +130,12 @@ def wrong_dimensions(label: str, ndim: int) -> SuoraError:
 
 def _as_numbers(label: str, values: Any) -> NDArray[Any]:
     advice = "Give real numbers in rows of equal length; for text, dates or missing values, use a formula."
+    if (
+        isinstance(values, list | tuple)
+        and values
+        and (isinstance(values[0], np.ndarray) and any(map(np.ma.is_masked, values)))
+    ):
+        values = np.ma.array(values)
     if np.ma.is_masked(values):
         row = np.argwhere(np.ma.getmaskarray(values))[0][0]
         raise SuoraError(f"{label} is masked at row {row}. {advice}")
@@ -162,6 +176,9 @@ def require_finite(arrays: Arrays, allow_nan: bool = False, xp: Any = np) -> Non
                 continue
             block = matrix[start : min(start + step, arrays.n_rows), :]
             rows, columns = xp.nonzero(xp.isinf(block) if allow_nan else ~xp.isfinite(block))
+            if arrays.excluded is not None:
+                rows, columns = to_host(rows), to_host(columns)
+                rows, columns = (each[~arrays.excluded[start + rows]] for each in (rows, columns))
             if rows.shape[0]:
                 row, column = int(rows[0]), int(columns[0])
                 name = shown(matrix.names[column]) if isinstance(matrix, FrameColumns) else f"{column} (x{column})"

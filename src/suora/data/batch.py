@@ -2,13 +2,14 @@
 
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from difflib import get_close_matches
 from enum import StrEnum
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from numbers import Integral
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +46,7 @@ class Labels:
 
 
 Column = Numbers | Labels
+RowName = int | str  # a file's line, a pandas label or a position; a label of another type goes by its text
 Kind = TypeVar("Kind", bound=Column)
 
 
@@ -67,11 +69,13 @@ class Given(StrEnum):
 
 
 class Roles(NamedTuple):
-    """What weights and groups the rows. The user gives each as a name or as values; a batch has them by name."""
+    """What weights, groups and excludes rows. A column is given as a name or as values; a batch has it by name."""
 
     weights: Any = None
     counts: Any = None
     clusters: tuple[Any, ...] = ()
+    excluded: tuple[RowName, ...] = ()
+    is_part: bool = False  # whether the rows are only some of the data, and so may lack those that are excluded
 
     @property
     def weighting(self) -> tuple[Any, ...]:
@@ -79,15 +83,46 @@ class Roles(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        return self.weights is None and self.counts is None and not self.clusters
+        return self.weights is None and self.counts is None and not self.clusters and not self.excluded
 
     def map(self, function: Callable[[Any], Any]) -> "Roles":
         """With a function of each role that is filled."""
         weights, counts = (None if role is None else function(role) for role in (self.weights, self.counts))
-        return Roles(weights, counts, tuple(map(function, self.clusters)))
+        return self._replace(weights=weights, counts=counts, clusters=tuple(map(function, self.clusters)))
 
 
 NO_ROLES = Roles()
+
+
+class Convention(NamedTuple):
+    """How a column of a text file was read, where that was spelt out or settled. A model remembers it."""
+
+    decimal: str | None = None
+    sign: str | None = None  # of currency or percent; empty if there is none
+    day_first: bool | None = None
+    year_first: bool | None = None
+    years_from: int | None = None
+    has_zeros: bool | None = None  # whether labels that are fractions end in zeros, as 0.50 does
+    keeps_zeros: bool | None = None  # whether those set levels apart
+    missing: tuple[str, ...] | None = None
+    keep_totals: bool | None = None
+    mixed: tuple[str, ...] = ()  # the fields in which the parts of the table differ
+
+    def joined(self, later: "Convention", name: str, where: str) -> "Convention":
+        """With that of a later part, called `where`, of the column `name`."""
+        if None not in (self.sign, later.sign) and self.sign != later.sign:
+            now, before = (f"the sign {sign}" if sign else "no sign" for sign in (later.sign, self.sign))
+            raise SuoraError(f"Column {name} has {now} in {where}, but {before} before it. Write all in one unit.")
+        pairs = zip(self._fields[:-1], self, later, strict=False)
+        found: dict[str, Any] = {field: {*values} - {None} for field, *values in pairs}
+        mixed = tuple(field for field in found if len(found[field]) > 1 or field in self.mixed + later.mixed)
+        return Convention(
+            **{field: each.pop() for field, each in found.items() if each and field not in mixed}, mixed=mixed
+        )
+
+
+Conventions = Mapping[str, Convention]  # by column
+NO_CONVENTIONS: Conventions = {}
 
 
 @dataclass(frozen=True)
@@ -100,6 +135,8 @@ class Request:
     rest: bool = False  # every column not named here joins `values`, as a formula's `.` asks
     unread: tuple[str, ...] = ()  # must exist and stay out of `rest`, as in `. - id`
     verbatim: bool = False  # also deliver every column untouched, in `Batch.verbatim`
+    every_record: bool = False  # whether a file's rows of totals are delivered too
+    conventions: Conventions = field(default_factory=dict)  # for a file that cannot settle its own
 
     def __or__(self, other: "Request") -> "Request":
         return replace(
@@ -120,6 +157,8 @@ class Batch:
     locate: Callable[[int], str] = field(repr=False)  # a row of this batch as "row 17" or "line 19 of a.csv"
     verbatim: Any = None  # a Polars frame
     roles: Roles = NO_ROLES
+    excluded: NDArray[np.bool_] | None = None  # rows that keep their places but are not to be used
+    index: Any = None  # that of a pandas frame whose rows go by their labels
 
     def numbers(self, name: str) -> Numbers:
         """A column of `values` that is known to hold numbers or dates."""
@@ -143,6 +182,7 @@ def rows_of(batch: Batch, rows: slice | NDArray[np.intp]) -> Batch:
         {name: _taken(column, rows) for name, column in batch.labels.items()},
         lambda row: batch.locate(int(places[row])),
         roles=batch.roles,
+        excluded=None if batch.excluded is None else batch.excluded[rows],
     )
 
 
@@ -166,7 +206,8 @@ def concatenated(batches: Sequence[Batch]) -> Batch:
 
     values = {name: _column([batch.values[name] for batch in batches]) for name in batches[0].values}
     labels = {name: _labels([batch.labels[name] for batch in batches]) for name in batches[0].labels}
-    return Batch(starts[-1], values, labels, locate, roles=batches[0].roles)
+    excluded = None if batches[0].excluded is None else np.concatenate([cast(Any, each.excluded) for each in batches])
+    return Batch(starts[-1], values, labels, locate, roles=batches[0].roles, excluded=excluded)
 
 
 def _column(parts: Sequence[Column]) -> Column:
@@ -198,9 +239,51 @@ def _labels(parts: Sequence[Labels]) -> Labels:
     return Labels(np.concatenate(codes), list(places), is_declared, bool(filled) and all(p.numeric for p in filled))
 
 
-def roles_of(weights: Any = None, counts: Any = None, cluster: Any = None) -> Roles:
+def roles_of(weights: Any = None, counts: Any = None, cluster: Any = None, exclude: Any = None) -> Roles:
     """From the keywords of these names."""
-    return Roles(weights, counts, _groupings(cluster))
+    return Roles(weights, counts, _groupings(cluster), row_names(exclude))
+
+
+def row_names(exclude: Any) -> tuple[RowName, ...]:
+    """From the keyword `exclude`: one row or several."""
+    if exclude is None:
+        return ()
+    rows = list(exclude) if isinstance(exclude, Iterable) and not isinstance(exclude, str) else [exclude]
+    if any(isinstance(row, bool | np.bool_) for row in rows):
+        raise SuoraError("exclude takes the names of rows, not true and false. Give their lines, labels or positions.")
+    return tuple(dict.fromkeys(int(row) if isinstance(row, Integral) else label_text(row) for row in rows))
+
+
+def excluded_among(rows: Any, roles: Roles) -> NDArray[np.bool_]:
+    """Which of some rows are excluded. They are a pandas index, or a range of positions."""
+    numbers = [row for row in roles.excluded if isinstance(row, int)]
+    texts = [row for row in roles.excluded if isinstance(row, str)]
+    if isinstance(rows, range):
+        is_excluded = np.zeros(len(rows), dtype=bool)
+        is_excluded[[number - rows.start for number in numbers if number in rows]] = True
+        found: set[Any] = {*(np.flatnonzero(is_excluded) + rows.start).tolist()}
+    else:
+        is_excluded = rows.to_flat_index().isin(numbers) if numbers else np.zeros(len(rows), dtype=bool)
+        if texts:
+            is_excluded = is_excluded | rows.to_flat_index().map(label_text).isin(texts)
+        found = {name for label in rows[is_excluded] for name in (label, label_text(label))}
+    if not roles.is_part and (absent := [row for row in roles.excluded if row not in found]):
+        advice = f"Rows count from 0 to {len(rows) - 1:,}" if isinstance(rows, range) else "Give labels of the index"
+        raise SuoraError(f"exclude has {listed(absent, repr)}, but the data has no such row. {advice}.")
+    return is_excluded
+
+
+def exclusion_notes(excluded: Sequence[RowName]) -> tuple[str, ...]:
+    return (
+        (f"Left out by exclude: {listed(sorted(excluded, key=lambda row: (type(row) is str, row)), str)}.",)
+        if excluded
+        else ()
+    )
+
+
+def row_namer(index: Any) -> Callable[[int], str]:
+    """Names rows by their labels in a pandas index, or by position if that is None."""
+    return "row {}".format if index is None else lambda row: f"row {label_text(index[row])}"
 
 
 def _groupings(cluster: Any) -> tuple[Any, ...]:

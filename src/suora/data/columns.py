@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suora.data.batch import Column, Labels, Numbers, label_text, tidy
+from suora.forks import require_unforked
 from suora.numerics.linalg import distinct
 
 _TICKS_PER_DAY = {"D": 1, "s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
@@ -86,11 +87,19 @@ def _spread(values: NDArray[Any], missing: NDArray[np.bool_], filler: int) -> ND
 
 
 def _from_present(items: Sequence[Any], as_labels: bool, missing: NDArray[np.bool_] | None) -> Column:
-    kinds = set(map(_kind, set(map(type, items))))
+    kinds = set(map(_kind, types := set(map(type, items))))
     if kinds == {"text"}:
         return _factorize(items)
     if kinds <= {"boolean", "integer", "float"}:
-        return Numbers(_number_array(items, kinds))
+        if Decimal in types:
+            items = list(map(_plain_number, items))
+            kinds = set(map(_kind, types := set(map(type, items))))
+        values = _number_array(items, kinds)
+        # Keys that float64 would round must stay apart.
+        is_rounded = (
+            as_labels and values.dtype.kind == "f" and types & {int, Decimal} and values.tolist() != list(items)
+        )
+        return _factorize(items) if is_rounded else Numbers(values)
     if kinds <= {"date", "datetime"} or kinds in ({"duration"}, {"time"}):
         return Numbers(_time_array(items, kinds))
     if as_labels:
@@ -99,6 +108,15 @@ def _from_present(items: Sequence[Any], as_labels: bool, missing: NDArray[np.boo
     at = next(row for row, item in enumerate(items) if _kind(type(item)) == stray)
     holds = f"the {type(items[at]).__name__} {items[at]!r:.80}" + ("" if len(kinds) == 1 else " among other types")
     raise UnusableColumn(holds, at if missing is None else int(np.flatnonzero(~missing)[at]))
+
+
+def _plain_number(item: Any) -> Any:
+    """A decimal as an integer or a float, if one of those has all its digits."""
+    if not (isinstance(item, Decimal) and item.is_finite()):
+        return item
+    return (
+        int(item) if item == item.to_integral_value() else float(item) if Decimal(repr(float(item))) == item else item
+    )
 
 
 def _number_array(items: Sequence[Any], kinds: set[str]) -> NDArray[Any]:
@@ -126,7 +144,7 @@ def _numpy_time(item: Any) -> Any:
     return np.timedelta64(item) if isinstance(item, dt.timedelta | np.timedelta64) else np.datetime64(item)
 
 
-def _factorize(texts: Sequence[str]) -> Labels:
+def _factorize(texts: Sequence[Any]) -> Labels:
     code = {text: position for position, text in enumerate(dict.fromkeys(texts))}
     return tidy_labels(np.fromiter(map(code.__getitem__, texts), np.int32, len(texts)), list(code))
 
@@ -267,6 +285,8 @@ def from_arrow(array: Any, as_labels: bool) -> Column:
     if is_text:
         array = array.dictionary_encode()
     if isinstance(array, pa.ChunkedArray):
+        if pa.types.is_dictionary(kind) and array.num_chunks > 1:  # together they may outgrow the type of their codes
+            array = array.cast(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if pa.types.is_dictionary(array.type):
         codes = array.indices
@@ -289,6 +309,12 @@ def from_polars(series: Any, as_labels: bool = False) -> Column:
     if dtype in (pl.String, pl.Categorical):
         return tidy_labels(*factorize_polars(series))
     if dtype.is_decimal() or dtype in (pl.Int128, pl.UInt128):
+        require_unforked()
+        whole = series.cast(pl.Int64, strict=False)
+        if whole.null_count() == series.null_count() and (whole.cast(dtype, strict=False) == series).all():
+            return from_polars(whole)
+        if as_labels:
+            return from_objects(series.to_list(), as_labels=True)
         return Numbers(series.cast(pl.String).cast(pl.Float64).to_numpy())
     if dtype == pl.Time:
         return Numbers(series.cast(pl.Duration("ns")).to_numpy())
@@ -306,6 +332,7 @@ def factorize_polars(series: Any) -> tuple[Any, list[str]]:
         levels = [text for text in dict.fromkeys(texts) if text is not None]
         code = {text: position for position, text in enumerate(levels)}
         return np.array([code.get(text, -1) for text in texts], np.int32), levels
+    require_unforked()
     pl = sys.modules["polars"]
     if series.dtype == pl.String:
         # A few rows usually show every level, and a fixed list is faster to look up than a growing one.
@@ -335,3 +362,22 @@ def kind_of(column: Column) -> str | None:
     if may_be_blank and missing_rows(column).all():
         return None
     return "numbers" if column.ticks_per_day is None else "dates"
+
+
+def is_on_device(values: object) -> bool:
+    if values is None or isinstance(values, np.ndarray | np.generic):
+        return False
+    if is_a(values, "torch", "Tensor") or is_a(values, "cupy", "ndarray"):
+        return True
+    # JAX's arrays cannot be written to and lack float64 by default, so NumPy reads them.
+    return hasattr(type(values), "__array_namespace__") and not is_a(values, "jax", "Array")
+
+
+def to_host(values: Any) -> Any:
+    """A device's array as NumPy's; anything else as it is."""
+    if not is_on_device(values):
+        return values
+    if is_a(values, "torch", "Tensor"):
+        # NumPy lacks PyTorch's short floats, all of which float32 holds.
+        return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy(force=True)
+    return values.get() if is_a(values, "cupy", "ndarray") else np.from_dlpack(values, device="cpu")

@@ -1,18 +1,20 @@
 """Dask: a function of each partition runs where that partition is, and the results are added in a fixed tree."""
 
 import math
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from typing import Any, TypeVar
 
 import numpy as np
 
 from suora.data.arrays import ArraySource, wrong_dimensions
-from suora.data.batch import Roles
+from suora.data.batch import Roles, RowName
 from suora.data.columns import is_a
 from suora.data.files import parts
 from suora.data.frames import make_table
@@ -38,7 +40,7 @@ class DaskSource(Source):
     is_local = False
 
     def __init__(self, opener: Opener, data: Any, y: Any, roles: Roles, template: Source) -> None:
-        self.roles, self.kind = template.roles, template.kind
+        self.roles, self.kind = template.roles._replace(is_part=False), template.kind
         self._partitions = partitions_of(opener, data, y, roles)
 
     def subtotal(self, function: Callable[[Any], Any], where: str) -> Subtotal:
@@ -48,7 +50,7 @@ class DaskSource(Source):
         while len(level) > 1:
             level = [delayed(_add)(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
         subtotal: Subtotal = level[0].compute()
-        self.notes = brief_notes(list(subtotal.notes))
+        self.notes, self.conventions = brief_notes(list(subtotal.notes)), subtotal.conventions
         return replace(subtotal, notes=self.notes)
 
     def total(self, function: Callable[[Any], Result]) -> Result:
@@ -108,18 +110,29 @@ class Partition:
 
     opener: Opener
     name: str
+    excluded: tuple[RowName, ...] = ()
     first_row: int = 0
+    joined: tuple[int, ...] = ()  # the places of the other pieces that come as columns of the data
 
-    def open(self, data: Any, y: Any, weights: Any, counts: Any, *clusters: Any) -> Source:
-        for label, values in zip(_LABELS, (y, weights, counts, *clusters), strict=False):
+    def open(self, data: Any, *others: Any) -> Source:
+        if self.joined:
+            others = tuple(
+                data[_joined_name(place)] if place in self.joined else each for place, each in enumerate(others)
+            )
+            data = data.drop(columns=list(map(_joined_name, self.joined)))
+        y, weights, counts, *clusters = others
+        for label, values in zip(_LABELS, others, strict=False):
             if _has_rows(values) and _length(values) != _length(data):
                 raise SuoraError(
                     f"{label} has {_length(values):,} rows where the data has {_length(data):,}. Give both the same "
                     "partitions, or arrays whose chunk sizes are known: to_dask_array(lengths=True)."
                 )
-        source = self.opener(data, y, Roles(weights, counts, clusters))
+        roles = Roles(weights, counts, tuple(clusters), self.excluded, is_part=True)
+        source = self.opener(data, y, roles)
         if self.first_row and isinstance(source, ArraySource):
-            source.arrays = source.arrays._replace(first_row=self.first_row)
+            source.arrays = source.arrays._replace(first_row=self.first_row, index=None)
+            if self.excluded:
+                source.exclude(roles)
         return source
 
 
@@ -137,7 +150,7 @@ def without_rows(data: Any) -> Any:
 
 
 def roles_without_rows(roles: Roles) -> Roles:
-    return roles.map(lambda given: np.empty(0) if _has_rows(given) else given)
+    return roles.map(lambda given: np.empty(0) if _has_rows(given) else given)._replace(is_part=True)
 
 
 def only_columns(data: Any, names: Collection[str]) -> Any:
@@ -149,25 +162,71 @@ def only_columns(data: Any, names: Collection[str]) -> Any:
 
 def partitions_of(opener: Opener, data: Any, y: Any, roles: Roles) -> list[tuple[Partition, tuple[Any, ...]]]:
     """Each partition with its pieces, which are yet to be computed."""
-    others = (y, roles.weights, roles.counts, *roles.clusters)
+    others = [y, roles.weights, roles.counts, *roles.clusters]
     if isinstance(data, FilesOnCluster):
         if any(map(_has_rows, others)):
             raise SuoraError("Files on a cluster take their weights, counts and clusters from columns. Name those.")
-        return [(Partition(opener, file.files[0].name), (_held(file), *others)) for file in parts(data.files)]
-    data = _by_rows("X", data)
-    others = tuple(_by_rows(label, values) for label, values in zip(_LABELS, others, strict=False))
+        return [
+            (Partition(opener, file.files[0].name, roles.excluded), (_held(file), *others))
+            for file in parts(data.files)
+        ]
+    data, others = (
+        _by_rows("X", data),
+        [_by_rows(label, values) for label, values in zip(_LABELS, others, strict=False)],
+    )
+    # Cut apart, two columns of one frame would be shuffled apart, or read in other partitions.
+    if joined := tuple(place for place, values in enumerate(others) if _belongs_with(data, values)):
+        data = data.to_frame() if data.ndim == 1 else data
+        data = data.assign(**{_joined_name(place): _as_series(others[place]) for place in joined})
+        others = [None if place in joined else values for place, values in enumerate(others)]
+    own, *of_others = _pieces(data, *others)
     lengths = _known_lengths(data)
-    if lengths is None and not all(_pairs_with(data, values) for values in others if _has_rows(values)):
-        lengths = _lengths(data)
+    for label, values, pieces in zip(_LABELS, others, of_others, strict=False):
+        if (theirs := is_dask(values) and _shuffles(pieces)) and _shuffles(own) not in (theirs, set()):
+            raise SuoraError(
+                f"{label} and the data come from separate shuffles, which may order their rows differently. "
+                "Give columns of one Dask data frame, or persist() it before taking them apart."
+            )
+        is_paired = is_dask(values) and _known_lengths(values) is None and len(pieces) == len(own)
+        if lengths is None and ((_has_rows(values) and not is_paired) or (roles.excluded and not is_frame(data))):
+            lengths = _lengths(data, own)
     if lengths is not None:
-        others = tuple(_cut(label, values, lengths) for label, values in zip(_LABELS, others, strict=False))
-    pieces = list(zip(*_pieces(_n_partitions(data), data, *others), strict=True))
-    # The rows of an array count on across its partitions; a frame's count from 0 in each.
-    starts = [0] * len(pieces) if _known_lengths(data) is None else accumulate(data.chunks[0], initial=0)
-    return [
-        (Partition(opener, f"partition {number}", start), own)
-        for number, (own, start) in enumerate(zip(pieces, starts, strict=False))
+        of_others = [_cut(*each, lengths) for each in zip(_LABELS, others, of_others, strict=False)]
+    columns = [
+        pieces if _has_rows(values) else [values] * len(own) for values, pieces in zip(others, of_others, strict=True)
     ]
+    # The rows of an array count on across its partitions; a frame's go by their labels.
+    starts = repeat(0) if lengths is None or is_frame(data) else accumulate(lengths, initial=0)
+    return [
+        (Partition(opener, f"partition {number}", roles.excluded, start, joined), pieces)
+        for number, (pieces, start) in enumerate(zip(zip(own, *columns, strict=True), starts, strict=False))
+    ]
+
+
+def _joined_name(place: int) -> str:
+    return f"\0{place}"
+
+
+def _belongs_with(data: Any, values: Any) -> bool:
+    """Whether `values` is one column that has the rows of the same frame as the data."""
+    if not (is_frame(data) and is_frame(values) and (values.ndim == 1 or len(values.columns) == 1)):
+        return False
+    from dask.dataframe.dask_expr._expr import are_co_aligned  # Dask has no public test of this
+
+    return bool(are_co_aligned(data.expr, values.expr))
+
+
+def _as_series(values: Any) -> Any:
+    return values if values.ndim == 1 else values[values.columns[0]]
+
+
+def _shuffles(pieces: list[Any]) -> set[str]:
+    """The shuffles behind some pieces that deliver rows in no fixed order. Each of those waits at a barrier."""
+    from dask.optimization import cull
+
+    graph = pieces[0].dask if pieces else {}
+    barriers = {key for key in graph if isinstance(key, str) and re.match("(shuffle-)?barrier-", key)}
+    return barriers and barriers & cull(dict(graph), [piece.key for piece in pieces])[0].keys()
 
 
 def _has_rows(values: object) -> bool:
@@ -192,42 +251,59 @@ def _by_rows(label: str, values: Any) -> Any:
     return values.rechunk({1: -1}) if values.ndim == 2 and values.numblocks[1] > 1 else values
 
 
-def _n_partitions(values: Any) -> int:
-    return int(values.npartitions if is_frame(values) else values.numblocks[0])
-
-
 def _known_lengths(values: Any) -> tuple[int, ...] | None:
     return None if is_frame(values) or math.isnan(values.shape[0]) else tuple(values.chunks[0])
 
 
-def _lengths(values: Any) -> tuple[int, ...]:
-    """The rows in each partition, at the cost of a pass if they are not known."""
+def _lengths(values: Any, pieces: list[Any]) -> tuple[int, ...]:
+    """The rows in each piece, at the cost of a pass if they are not known."""
     from dask.base import compute
     from dask.delayed import delayed
 
-    return _known_lengths(values) or tuple(compute(*map(delayed(_length), *_pieces(0, values))))
+    return _known_lengths(values) or tuple(compute(*map(delayed(_length), pieces)))
 
 
-def _pairs_with(data: Any, values: Any) -> bool:
-    """Whether `values` may be taken to have the partitions of `data`, as its columns do. Each task checks that."""
-    return is_dask(values) and _known_lengths(values) is None and _n_partitions(values) == _n_partitions(data)
+def _cut(label: str, values: Any, pieces: list[Any], lengths: tuple[int, ...]) -> list[Any]:
+    """Values in pieces of the given lengths."""
+    from dask.delayed import delayed
 
-
-def _cut(label: str, values: Any, lengths: tuple[int, ...]) -> Any:
-    """Values in partitions of the given lengths: a Dask array, or a tuple of pieces."""
     if not _has_rows(values):
-        return values
-    own = _lengths(values) if is_dask(values) else (_length(values),)
+        return pieces
+    own = _lengths(values, pieces) if is_dask(values) else (_length(values),)
     if sum(own) != sum(lengths):
         raise SuoraError(f"{label} has {sum(own):,} rows, but the data has {sum(lengths):,}. Give one for each row.")
+    spans = list(pairwise(accumulate(lengths, initial=0)))
     if not is_dask(values):
         rows = values.iloc if is_a(values, "pandas", "Series", "DataFrame") else values
-        return tuple(_held(rows[start:stop]) for start, stop in pairwise(accumulate(lengths, initial=0)))
+        return [_held(rows[start:stop]) for start, stop in spans]
     if own == lengths:
-        return values
-    if _known_lengths(values) is None:
-        values = values.to_dask_array(lengths=own) if is_frame(values) else values.copy().compute_chunk_sizes()
-    return values.rechunk({0: lengths})
+        return pieces
+    edges, cut = list(accumulate(own, initial=0)), []
+    for start, stop in spans:
+        first = min(bisect_right(edges, start), len(pieces)) - 1
+        needed = pieces[first : max(bisect_left(edges, stop), first + 1)]
+        cut.append(delayed(_rows_between)(start - edges[first], stop - edges[first], *needed))
+    return cut
+
+
+def _rows_between(start: int, stop: int, *pieces: Any) -> Any:
+    join = np.ma.concatenate if any(map(np.ma.is_masked, pieces)) else np.concatenate
+    return join([np.asanyarray(piece) for piece in pieces])[start:stop]
+
+
+def _pieces(*columns: Any) -> Iterator[list[Any]]:
+    """Those of each collection; none for anything else. Their number is known only once Dask has optimised it.
+
+    Arrays are optimised together, so that work that they share is done once.
+    """
+    from dask.base import optimize
+
+    arrays = iter(optimize(*(values for values in columns if is_dask(values) and not is_frame(values))))
+    for values in columns:
+        if is_frame(values):
+            yield values.to_delayed()
+        else:
+            yield next(arrays).to_delayed(optimize_graph=False).ravel().tolist() if is_dask(values) else []
 
 
 def _held(value: Any) -> Any:
@@ -235,20 +311,6 @@ def _held(value: Any) -> Any:
     from dask.delayed import delayed
 
     return delayed(value, traverse=False)
-
-
-def _pieces(n_partitions: int, *columns: Any) -> Iterator[Any]:
-    """The pieces of each collection. Arrays are optimised together, so that work that they share is done once."""
-    from dask.base import optimize
-
-    arrays = iter(optimize(*(values for values in columns if is_dask(values) and not is_frame(values))))
-    for values in columns:
-        if is_frame(values):
-            yield values.to_delayed()
-        elif is_dask(values):
-            yield next(arrays).to_delayed(optimize_graph=False).ravel().tolist()
-        else:
-            yield values if _has_rows(values) else [values] * n_partitions
 
 
 def lazy_vector(function: Callable[[Any], Any], data: Any, name: str) -> Any:

@@ -9,29 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suora.data.arrays import wrong_dimensions
-from suora.data.columns import is_a
+from suora.data.columns import is_a, is_on_device, to_host
 from suora.errors import SuoraError
 from suora.numerics.blocks import RUN, Device
 from suora.numerics.double_double import Floats, Real
-
-
-def is_on_device(values: object) -> bool:
-    if values is None or isinstance(values, np.ndarray | np.generic):
-        return False
-    if is_a(values, "torch", "Tensor") or is_a(values, "cupy", "ndarray"):
-        return True
-    # JAX's arrays cannot be written to and lack float64 by default, so NumPy reads them.
-    return hasattr(type(values), "__array_namespace__") and not is_a(values, "jax", "Array")
-
-
-def to_host(values: Any) -> Any:
-    """A device's array as NumPy's; anything else as it is."""
-    if not is_on_device(values):
-        return values
-    if is_a(values, "torch", "Tensor"):
-        # NumPy lacks PyTorch's short floats, all of which float32 holds.
-        return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy(force=True)
-    return values.get() if is_a(values, "cupy", "ndarray") else np.from_dlpack(values, device="cpu")
 
 
 class _Namespace:

@@ -1,12 +1,13 @@
 """A table in memory as one batch of views, and results as tables of the caller's own kind."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from suora.data.batch import Batch, Column, Labels, Numbers, Request, Selection, select
+from suora.data.batch import Batch, Column, Labels, Numbers, Request, Selection, loose, row_namer, select
 from suora.data.columns import (
     UnusableColumn,
     from_any,
@@ -17,6 +18,7 @@ from suora.data.columns import (
     in_ticks,
     is_a,
     missing_rows,
+    to_host,
     to_labels,
 )
 from suora.data.source import TableSource
@@ -32,6 +34,12 @@ class Frame(NamedTuple):
     names: list[str]
     n_rows: int
     column: Callable[[int, bool], Column]  # by position, and whether it is wanted as labels
+    index: Any = None  # of a pandas frame
+    levels: Sequence[int] = ()  # the places of the names that are those of an index, and so no part of a dot
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for at, name in enumerate(self.names) if at not in self.levels]
 
 
 def frame_of(data: Any) -> Frame | None:
@@ -42,6 +50,8 @@ def frame_of(data: Any) -> Frame | None:
         return Frame(data.columns, data.height, lambda at, as_labels: from_polars(data.to_series(at), as_labels))
     if is_a(data, "pyarrow", "Table", "RecordBatch"):
         return Frame(data.schema.names, data.num_rows, lambda at, as_labels: from_arrow(data.column(at), as_labels))
+    if is_a(data, "pandas", "Series") and data.index.inferred_type == "string":  # one row
+        return _frame_of_dict({name: [value] for name, value in data.items()})
     if isinstance(data, Mapping):
         return _frame_of_dict(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
@@ -50,17 +60,22 @@ def frame_of(data: Any) -> Frame | None:
 
 
 def _frame_of_pandas(data: Any) -> Frame:
-    labels, n_rows = data.columns.tolist(), len(data)
+    labels, index = data.columns.tolist(), data.index
     names = list(map(str, labels))
-    if n_rows * len(names) <= _FEW_VALUES and all(dtype == np.float64 for dtype in data.dtypes.tolist()):
-        values = data.to_numpy().T  # pandas takes as long to hand out one column as to copy all of a small frame
-        return Frame(names, n_rows, lambda at, as_labels: from_numpy(values[at], as_labels=as_labels))
+    levels = [name for name in index.names if isinstance(name, str) and loose(name) not in map(loose, names)]
     is_by_name = labels == names and len(set(names)) == len(names)  # which is twice as quick as by position
+    # pandas takes as long to hand out one column as to copy all of a small frame.
+    is_small = len(index) * len(names) <= _FEW_VALUES and all(dtype == np.float64 for dtype in data.dtypes.tolist())
+    values = data.to_numpy().T if is_small else None
 
     def column(at: int, as_labels: bool) -> Column:
+        if at >= len(names):
+            return from_pandas(index.get_level_values(index.names.index(levels[at - len(names)])).array, as_labels)
+        if values is not None:
+            return from_numpy(values[at], as_labels=as_labels)
         return from_pandas((data[names[at]] if is_by_name else data.iloc[:, at]).array, as_labels)
 
-    return Frame(names, n_rows, column)
+    return Frame(names + levels, len(index), column, index, range(len(names), len(names) + len(levels)))
 
 
 def _frame_of_dict(data: Mapping[Any, Any]) -> Frame:
@@ -73,19 +88,41 @@ def _frame_of_dict(data: Mapping[Any, Any]) -> Frame:
                 f"Column {shown(name)} has {len(values)} rows, but column {shown(names[0])} has {n_rows}. "
                 "Give every column the same length."
             )
-    return Frame(names, n_rows, lambda at, as_labels: from_any(columns[at], as_labels))
+    index = shared_index({f"column {shown(name)}": values for name, values in zip(names, columns, strict=True)})
+    return Frame(names, n_rows, lambda at, as_labels: from_any(columns[at], as_labels), index)
+
+
+def shared_index(named: Mapping[str, Any]) -> Any:
+    """That of the first pandas object, if any. Rows pair by position, so its labels in another order are refused."""
+    if "pandas" not in sys.modules:
+        return None
+    indexes = {name: each.index for name, each in named.items() if is_a(each, "pandas", "DataFrame", "Series")}
+    if not indexes:
+        return None
+    first, index = next(iter(indexes.items()))
+    for name, other in indexes.items():
+        if other is index or len(other) != len(index) or other.equals(index):
+            continue
+        if index.nlevels == other.nlevels and index.isin(other).all() and other.isin(index).all():
+            raise SuoraError(
+                f"The index of {name} has the labels of {first} in another order, so their rows may not belong "
+                "together. Align them, as in b.loc[a.index]; or to pair them as they stand, give b.to_numpy()."
+            )
+    return index
 
 
 def _as_sized(values: Any) -> Any:
     """A lone value is a column of one row."""
-    if isinstance(values, np.ndarray):
+    if isinstance(values := to_host(values), np.ndarray):
         return np.atleast_1d(values)
     if isinstance(values, Sized) and not isinstance(values, str | bytes):
         return values
     return list(values) if isinstance(values, Iterator) else [values]
 
 
-def batch_of(frame: Frame, selection: Selection, request: Request, locate: Callable[[int], str]) -> Batch:
+def batch_of(
+    frame: Frame, selection: Selection, request: Request, locate: Callable[[int], str], index: Any = None
+) -> Batch:
     """The selected columns of a frame."""
     values: dict[str, Column] = {}
     labels: dict[str, Labels] = {}
@@ -106,7 +143,7 @@ def batch_of(frame: Frame, selection: Selection, request: Request, locate: Calla
             f"Column {shown(name)} holds {problem.holds}{where}. "
             "Convert the column to numbers, dates or categories, with None where a value is missing."
         ) from None
-    return Batch(frame.n_rows, values, labels, locate)
+    return Batch(frame.n_rows, values, labels, locate, index=index)
 
 
 def _as_numbers(column: Labels) -> Numbers:
@@ -145,8 +182,8 @@ class FrameSource(TableSource):
     """A table in memory."""
 
     def __init__(self, frame: Frame, request: Request) -> None:
-        self.selection = select(request, frame.names)
-        self._batch = batch_of(frame, self.selection, request, "row {}".format)
+        self.selection = select(request, frame.names, nameless=frame.levels)
+        self._batch = batch_of(frame, self.selection, request, row_namer(frame.index), frame.index)
         self.notes = doubts(self._batch)
 
     def read(self) -> Iterator[Batch]:

@@ -9,12 +9,12 @@ import numpy as np
 
 from suora.data.arrays import Arrays, ArraySource, as_matrix, as_vector, columns_of_frame, require_rows
 from suora.data.batch import NO_ROLES, Batch, Column, Given, Labels, Request, Roles
-from suora.data.columns import UnusableColumn, is_a
-from suora.data.devices import ArrayDevice, device_matrix, is_on_device, to_host
+from suora.data.columns import UnusableColumn, is_a, is_on_device, to_host
+from suora.data.devices import ArrayDevice, device_matrix
 from suora.data.files.description import as_files, names_files
-from suora.data.frames import FrameSource, frame_of, is_table, table_kind
+from suora.data.frames import Frame, FrameSource, frame_of, is_table, shared_index, table_kind
 from suora.data.source import Source, TableSource, is_dask
-from suora.data.streams import LazySource, StreamSource, require_same_columns
+from suora.data.streams import LazySource, StreamSource, require_same_columns, running
 from suora.errors import SuoraError
 
 _DESCRIBED_ROWS = 1000
@@ -29,9 +29,12 @@ def open_table(data: Any, request: Request, roles: Roles = NO_ROLES, names: Mapp
         return _open_dask_table(data, request, roles, names)
     beside = None
     if not roles.is_empty:
+        shared_index({"the data": data, **_by_keyword(roles)})
         roles, beside = _named_roles(roles)
         request |= _request_of(roles, is_given=False)
-    source = _table_source(data, request)
+    source = _table_source(
+        as_files(data).excluding(roles.excluded) if roles.excluded and names_files(data) else data, request
+    )
     names = source.selection.names if names is None else names
     source.renames = renames = {written: actual for written, actual in names.items() if written != actual}
     source.roles, source.beside, source.kind = roles.map(lambda name: renames.get(name, name)), beside, table_kind(data)
@@ -55,11 +58,15 @@ def _table_source(data: Any, request: Request) -> TableSource:
     )
 
 
+def _by_keyword(roles: Roles) -> dict[str, Any]:
+    return dict(zip(Given, (roles.weights, roles.counts, *roles.clusters), strict=False))
+
+
 def _named_roles(roles: Roles) -> tuple[Roles, Batch | None]:
     """The column of each role, and a batch of those that were given as values."""
-    given = dict(zip(Given, (roles.weights, roles.counts, *roles.clusters), strict=False))
+    given = _by_keyword(roles)
     weights, counts, *clusters = (role if isinstance(role, str | None) else key for key, role in given.items())
-    named = Roles(weights, counts, tuple(clusters))
+    named = roles._replace(weights=weights, counts=counts, clusters=tuple(clusters))
     if not (arrays := {key: to_host(role) for key, role in given.items() if not isinstance(role, str | None)}):
         return named, None
     return named, next(_table_source(arrays, _request_of(named, is_given=True)).read())
@@ -93,7 +100,9 @@ def _open_partition(
 
 def open_arrays(x: Any, y: Any, roles: Roles = NO_ROLES, names: tuple[str, ...] | None = None) -> Source:
     """Open X, and y if given. Of a data frame X, all columns are taken, or those `names`."""
-    kind, device = "polars", None
+    kind, device, index = "polars", None, None
+    if not (type(x) is type(y) is np.ndarray and roles is NO_ROLES):
+        index = shared_index({"X": x, "y": y, **_by_keyword(roles)})
     if type(x) is np.ndarray:
         x = as_matrix("X", x)
     elif is_table(x) or isinstance(x, dict):
@@ -111,7 +120,7 @@ def open_arrays(x: Any, y: Any, roles: Roles = NO_ROLES, names: tuple[str, ...] 
         if y.shape[0] != n_rows:
             require_rows("y", y.shape[0], n_rows)
     if roles is NO_ROLES or roles.is_empty:
-        return ArraySource(Arrays(x, y), kind)
+        return ArraySource(Arrays(x, y, index=index), kind)
     if any(isinstance(given, str) for given in (*roles.weighting, *roles.clusters)):
         raise SuoraError("A fit on arrays has no columns to name. Give weights, counts and clusters as arrays.")
     weights = None if roles.weights is None else _vector_beside(device, "weights", roles.weights, n_rows)
@@ -120,9 +129,15 @@ def open_arrays(x: Any, y: Any, roles: Roles = NO_ROLES, names: tuple[str, ...] 
     clusters = () if beside is None else tuple(beside.labels.values())
     for labels in clusters:
         require_rows("cluster", len(labels.codes), n_rows)
-        if n_rows and labels.codes.min() < 0:
-            raise SuoraError(f"cluster is missing at row {labels.codes.argmin()}. Give every row a cluster.")
-    return ArraySource(Arrays(x, y, weights, counts, clusters), kind)
+    source = ArraySource(Arrays(x, y, weights, counts, clusters, index=index), kind)
+    if roles.excluded:
+        source.exclude(roles)
+    is_used = source.arrays.excluded is None or ~source.arrays.excluded
+    for labels in clusters:
+        if (is_missing := (labels.codes < 0) & is_used).any():
+            where = source.arrays.locate(int(is_missing.argmax()))
+            raise SuoraError(f"cluster is missing at {where}. Give every row a cluster.")
+    return source
 
 
 def _matrix_beside(device: ArrayDevice | None, label: str, values: Any) -> Any:
@@ -161,21 +176,21 @@ def describe(data: Any) -> list[tuple[str, str]]:
         from suora.data.files.text import TextTable
 
         files = as_files(data)
-        table = open_file(files.files[0], files.options, ())
+        table = open_file(files.files[0], files.options, (), files.files)
         if isinstance(table, TextTable):
             return [(name, _text_kind(*counts) if kind == "text" else kind) for name, kind, counts in table.columns()]
-        data = table.head(_DESCRIBED_ROWS)
+        frame: Frame | None = table.frame(table.names, 0, _DESCRIBED_ROWS)[0]
     elif is_a(data, "polars", "LazyFrame"):
-        data = data.head(_DESCRIBED_ROWS).collect()
-    elif isinstance(data, list | tuple) and data:
-        data = data[0]
-    frame = frame_of(data)
+        with running():
+            frame = frame_of(data.head(_DESCRIBED_ROWS).collect())
+    else:
+        frame = frame_of(data[0] if isinstance(data, list | tuple) and data else data)
     if frame is None:
         raise SuoraError(f"The columns of a {type(data).__name__} cannot be listed. Give a path or a table.")
     described = []
     for position, name in enumerate(frame.names):
         with suppress(UnusableColumn):
-            described.append((name, _kind(frame.column(position, False))))
+            described += [(name, _kind(frame.column(position, False)))] if position not in frame.levels else []
     return described
 
 

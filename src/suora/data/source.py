@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
 
-from suora.data.batch import NO_ROLES, Batch, Roles, Selection, rows_of
+from suora.data.batch import NO_CONVENTIONS, NO_ROLES, Batch, Conventions, Roles, Selection, excluded_among, rows_of
 from suora.data.columns import kind_of
 from suora.errors import SuoraError
 from suora.numerics.threads import pairwise_sum
@@ -31,6 +31,7 @@ class Source(ABC):
     roles = NO_ROLES
     kind = "polars"  # of the tables that results come in
     notes: tuple[str, ...] = ()  # on the reading, where a `Caution` also warns; whole after one full pass
+    conventions = NO_CONVENTIONS  # by which files were read; whole after one full pass
     selection: Selection  # of a table: the columns that its request came to
 
     @abstractmethod
@@ -47,11 +48,12 @@ class Source(ABC):
     def subtotal(self, function: Callable[[Any], Any], where: str) -> "Subtotal":
         """`total` for a source that is one piece, called `where`, of larger data. It may have no batches."""
         subtotals = (Subtotal.of_batch(function, where, batch) for batch in self.batches())
-        return replace(pairwise_sum(chain([Subtotal()], subtotals)), notes=self.notes)
+        return replace(pairwise_sum(chain([Subtotal()], subtotals)), notes=self.notes, conventions=self.conventions)
 
     def holding(self, batches: Iterable[Any] | None = None) -> "HeldSource":
         """A source like this one with all its batches in memory, or with other ones."""
-        return HeldSource(list(self.batches() if batches is None else batches), self.notes, self.roles, self.kind)
+        held = list(self.batches() if batches is None else batches)
+        return HeldSource(held, self.notes, self.roles, self.kind, self.conventions)
 
     def require_repeatable(self, purpose: str) -> None:
         if not self.repeatable:
@@ -69,6 +71,7 @@ class HeldSource(Source):
     notes: tuple[str, ...] = ()
     roles: Roles = NO_ROLES
     kind: str = "polars"
+    conventions: Conventions = field(default_factory=dict)
 
     def batches(self) -> Iterator[Any]:
         return iter(self.held)
@@ -78,6 +81,7 @@ class TableSource(Source):
     """A table that is opened for one request. Subclasses `read` it, and this gives the batches their roles."""
 
     renames: Mapping[str, str] = {}  # from the request's spelling to that of the batches
+    excludes_lines = False  # whether `read` itself leaves out what is excluded
     beside: Batch | None = None  # the columns of the roles that were given as values
 
     @abstractmethod
@@ -88,7 +92,19 @@ class TableSource(Source):
         batches = self.read()
         if self.renames or not self.roles.is_empty:
             batches = map(self._labelled, batches)
+        if self.roles.excluded and not self.excludes_lines:
+            batches = self._marked(batches)
         return batches if self.beside is None else _joined(batches, self.beside)
+
+    def _marked(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        start = 0
+        for batch in batches:
+            if batch.index is not None:
+                yield replace(batch, excluded=excluded_among(batch.index, self.roles))
+                return
+            rows, start = range(start, start + batch.n_rows), start + batch.n_rows
+            yield replace(batch, excluded=excluded_among(rows, self.roles._replace(is_part=True)))
+        excluded_among(range(start), self.roles)
 
     def _labelled(self, batch: Batch) -> Batch:
         values = {self.renames.get(name, name): column for name, column in batch.values.items()}
@@ -132,6 +148,7 @@ class Subtotal:
     total: Any = None  # None while there has been no batch
     kinds: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # what each column holds, and where it first did
     notes: tuple[str, ...] = ()
+    conventions: Conventions = field(default_factory=dict)
 
     @classmethod
     def of_batch(cls, function: Callable[[Any], Any], where: str, batch: Any) -> "Subtotal":
@@ -151,7 +168,12 @@ class Subtotal:
             total = other.total if self.total is None else self.total
         else:
             total = self.total + other.total
-        return Subtotal(total, {**other.kinds, **self.kinds}, tuple(dict.fromkeys(self.notes + other.notes)))
+        conventions = dict(self.conventions)
+        for name, later in other.conventions.items():
+            where = other.kinds.get(name, ("", "a later part"))[1]
+            conventions[name] = conventions.get(name, later).joined(later, shown(name), where)
+        notes = tuple(dict.fromkeys(self.notes + other.notes))
+        return Subtotal(total, {**other.kinds, **self.kinds}, notes, conventions)
 
 
 @contextmanager

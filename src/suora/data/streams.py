@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain, count
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,71 +14,57 @@ from suora.data.columns import from_polars, kind_of, no_labels, ticks_of
 from suora.data.frames import Frame, batch_of, doubts, frame_of
 from suora.data.source import TableSource
 from suora.errors import SuoraError
+from suora.forks import require_unforked
 from suora.wording import listed, shown
 
 _LAZY_BATCH_VALUES = 1_000_000
-_FILE_BATCH_VALUES = 5_000_000
 
 
 def _failed_query(error: Exception) -> SuoraError:
     return SuoraError(f"Polars could not run the lazy frame. Correct its query. Polars says: {error}")
 
 
+@contextmanager
+def running(failed: Callable[[Exception], SuoraError] = _failed_query) -> Iterator[None]:
+    """Turns what Polars raises into a `SuoraError`."""
+    import polars as pl
+
+    require_unforked()
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise failed(Exception(error)) from error
+
+
 class LazySource(TableSource):
-    """Reads the used columns of a Polars lazy frame, or of the file that it scans, in batches."""
+    """Reads the used columns of a Polars lazy frame in batches."""
 
     is_slow_to_read = True
 
-    def __init__(
-        self, query: Any, request: Request, file: str = "", failed: Callable[[Exception], SuoraError] = _failed_query
-    ) -> None:
-        self._query, self._request, self._file, self._failed = query, request, file, failed
-        with self.running():
+    def __init__(self, query: Any, request: Request) -> None:
+        self._query, self._request = query, request
+        with running():
             self._columns: list[str] = query.collect_schema().names()
         saved_index = [at for at, name in enumerate(self._columns) if name.startswith("__index_level_")]
-        self.selection = select(request, self._columns, file or "the data", saved_index)
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """Turns what Polars raises into a `SuoraError`."""
-        import polars as pl
-
-        try:
-            yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            raise self._failed(Exception(error)) from error
+        self.selection = select(request, self._columns, nameless=saved_index)
 
     def read(self) -> Iterator[Batch]:
         import polars as pl
 
-        request, start = self._request, 0
-        positions = list(range(len(self._columns))) if request.verbatim else self.selection.positions or [0]
-        place = {position: at for at, position in enumerate(positions)}
-        with self.running():
-            for table in self._tables(self._query.select(pl.nth(positions)), len(positions)):
+        positions, start = self.selection.positions or [0], 0
+        size = max(1000, _LAZY_BATCH_VALUES // len(positions))
+        with running():
+            for table in self._query.select(pl.nth(positions)).collect_batches(chunk_size=size):
                 if table.height:
-                    frame = Frame(self._columns, table.height, partial(_column, table, place))
-                    locate = row_locator(start, self._file and f" of {self._file}")
-                    batch = batch_of(frame, self.selection, request, locate)
+                    frame = Frame(self._columns, table.height, partial(_column, table, self._columns))
+                    batch = batch_of(frame, self.selection, self._request, row_locator(start))
                     self.notes = self.notes or doubts(batch)
-                    yield replace(batch, verbatim=table) if request.verbatim else batch
+                    yield batch
                     start += table.height
 
-    def _tables(self, query: Any, width: int) -> Iterator[Any]:
-        if not self._file:
-            yield from query.collect_batches(chunk_size=max(1000, _LAZY_BATCH_VALUES // width))
-            return
-        # A file can be entered anywhere, and slices of it spare the memory that Polars spends on reading ahead.
-        size = max(1000, _FILE_BATCH_VALUES // width)
-        for start in count(0, size):
-            table = query.slice(start, size).collect()
-            yield table
-            if table.height < size:
-                return
 
-
-def _column(table: Any, place: dict[int, int], position: int, as_labels: bool) -> Column:
-    return from_polars(table.to_series(place[position]), as_labels)
+def _column(table: Any, names: list[str], position: int, as_labels: bool) -> Column:
+    return from_polars(table[names[position]], as_labels)
 
 
 class StreamSource(TableSource):
@@ -92,8 +78,8 @@ class StreamSource(TableSource):
         if first is None:
             raise SuoraError("The data has no rows: it gave no batch. If it is a generator, make a fresh one.")
         self._started: Iterator[tuple[int, Frame]] | None = chain([first], frames)
-        self._columns = first[1].names
-        self.selection = select(request, self._columns)
+        self._columns, self._own = first[1].names, first[1].columns
+        self.selection = select(request, self._columns, nameless=first[1].levels)
 
     def read(self) -> Iterator[Batch]:
         frames, self._started = self._started, None
@@ -106,8 +92,8 @@ class StreamSource(TableSource):
         for number, frame in frames:
             selection = self.selection
             if frame.names != self._columns:
-                require_same_columns(frame.names, self._columns, f"batch {number}")
-                selection = select(self._request, frame.names, f"batch {number}")
+                require_same_columns(frame.columns, self._own, f"batch {number}")
+                selection = select(self._request, frame.names, f"batch {number}", frame.levels)
             if frame.n_rows:
                 batch = batch_of(frame, selection, self._request, row_locator(start, f" (in batch {number})"))
                 self.notes = self.notes or doubts(batch)

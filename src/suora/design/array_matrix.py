@@ -38,14 +38,19 @@ class ArrayMatrix(DesignMatrix):
     def __init__(self, arrays: Arrays) -> None:
         self.arrays, self.n_rows = arrays, arrays.x.shape[0]
         self.n_input, self.clusters = self.n_rows, arrays.clusters
-        if arrays.weights is not None or arrays.counts is not None:
-            self._leave_out_weightless()
+        if arrays.weights is not None or arrays.counts is not None or arrays.excluded is not None:
+            self._leave_out()
 
-    def _leave_out_weightless(self) -> None:
+    def _leave_out(self) -> None:
+        """The rows that are excluded or have no weight."""
         arrays, xp, has_weight = self.arrays, self.device.xp, None
         self.weights, self.counts = arrays.weights, arrays.counts
+        if arrays.excluded is not None:
+            has_weight, self.n_excluded = self.device.put(1.0 * ~arrays.excluded) > 0, int(arrays.excluded.sum())
+        is_used = has_weight
         for label, values, whole in ("weights", arrays.weights, False), ("counts", arrays.counts, True):
             if values is not None:
+                values = values if is_used is None else xp.where(is_used, values, xp.ones_like(values))
                 check_weights(label, values, arrays.locate, whole, xp)
                 if not xp.all(values > 0):
                     has_weight = values > 0 if has_weight is None else has_weight & (values > 0)

@@ -10,7 +10,8 @@ import numpy as np
 
 from suora.data.arrays import Arrays, FrameColumns, as_matrix, is_sparse
 from suora.data.batch import NO_ROLES, Roles
-from suora.data.devices import device_matrix, is_on_device
+from suora.data.columns import is_a, is_on_device
+from suora.data.devices import device_matrix
 from suora.data.opening import open_arrays, open_dask_arrays
 from suora.data.source import Source, is_dask
 from suora.design.array_matrix import ArrayMatrix, DeviceMatrix
@@ -114,7 +115,9 @@ class ArrayDesign(Design):
         return source
 
     def _as_rows(self, x: Any) -> Any:
-        """A vector is one row where the fit has several predictors."""
+        """A vector is one row where the fit has several predictors. If both have names, it goes by those."""
+        if self.column_names and is_a(x, "pandas", "Series") and _is_labelled_row(x, self.column_names):
+            return {str(name): [value] for name, value in x.items()}
         if self.n_predictors > 1 and (isinstance(x, list | tuple) or (hasattr(x, "ndim") and x.ndim == 1)):
             matrix = device_matrix("X", x) if is_on_device(x) else as_matrix("X", x)
             return matrix.T if matrix.shape == (self.n_predictors, 1) else matrix
@@ -140,6 +143,13 @@ class ArrayDesign(Design):
             "intercept": self.intercept,
             "columns": self.column_names,
         }
+
+
+def _is_labelled_row(series: Any, names: tuple[str, ...]) -> bool:
+    """Beside one predictor, a series is its column unless it is labelled with that predictor's name."""
+    if series.index.inferred_type == "string":
+        return len(names) > 1 or names[0] in series.index
+    return len(series) == len(names) > 1 and {*names} == {*map(str, series.index)}
 
 
 def _matrix_of(arrays: Arrays) -> ArrayMatrix:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from suora.data.batch import NO_ROLES, Roles
+from suora.data.batch import NO_CONVENTIONS, NO_ROLES, Roles
 from suora.data.source import Source
 from suora.design.contrasts import Levels
 from suora.design.polynomials import Polynomial, top
@@ -45,6 +45,7 @@ class Design(Basis):
     dates: tuple[str, ...] = ()  # the columns that were dates, times or durations
     factors: tuple[Factor, ...] = ()
     levels: tuple[Levels, ...] = ()  # of each factor
+    conventions = NO_CONVENTIONS  # by which the files of the fit were read
     has_names = True  # false if the columns are only numbered
 
     @property

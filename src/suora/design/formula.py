@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from functools import cached_property, partial
 from itertools import product as cartesian
@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from suora.data.batch import NO_ROLES, Batch, Column, Labels, Numbers, Request, Roles
+from suora.data.batch import NO_ROLES, Batch, Column, Conventions, Labels, Numbers, Request, Roles
 from suora.data.columns import missing_rows, no_labels, ticks_of
 from suora.data.opening import open_table
 from suora.data.source import Source
@@ -76,9 +76,10 @@ class FormulaDesign(Design):
     shifts: Shifts = NO_SHIFTS  # of the spec's inputs
     levels: tuple[Levels, ...] = ()
     dates: tuple[str, ...] = ()
+    conventions: Conventions = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FormulaDesign, (self.formula, self.learned, self.text_columns, self.shifts, self.levels, self.dates)
+        return FormulaDesign, tuple(vars(self)[each.name] for each in fields(self))
 
     def take(self, problems: Problems) -> Self:
         return replace(self, learned=take(self.learned, problems), shifts=take(self.shifts, problems))
@@ -259,7 +260,8 @@ class FormulaDesign(Design):
         if y is not None:
             raise SuoraError(f"This fit finds its response, {self.response}, in the data. Leave y out.")
         request = self._request(with_response)
-        return open_table(data, replace(request, verbatim=True) if verbatim else request, roles, {})
+        request = replace(request, verbatim=verbatim, every_record=not with_response, conventions=self.conventions)
+        return open_table(data, request, roles, {})
 
     def matrix(self, batch: Batch, with_response: bool = True) -> FormulaMatrix:
         # A batch cannot tell the kind of a column that has no values in it; the design can.

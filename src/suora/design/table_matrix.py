@@ -62,6 +62,8 @@ def rows_in_use(batch: Batch, columns: Iterable[tuple[str, Column]]) -> RowsInUs
     for mask in masks.values():
         left_out = mask if left_out is None else left_out | mask
     n_dropped = 0 if left_out is None else int(np.count_nonzero(left_out))
+    if batch.excluded is not None:
+        left_out = batch.excluded if left_out is None else left_out | batch.excluded
 
     weights, counts = _weights(batch, roles.weights, masks, False), _weights(batch, roles.counts, masks, True)
     for values in (weights, counts):
@@ -76,11 +78,13 @@ def rows_in_use(batch: Batch, columns: Iterable[tuple[str, Column]]) -> RowsInUs
 
 def _missing(batch: Batch, name: str, column: Column) -> Mask | None:
     if isinstance(column, Labels):
-        return column.codes < 0 if batch.n_rows and column.codes.min() < 0 else None
+        has_gaps = batch.n_rows and column.codes.min() < 0
+        return _unless_excluded(batch, column.codes < 0) if has_gaps else None
     mask = column.missing
     # A sum is the cheapest pass that shows both NaN and infinity.
     if column.values.dtype.kind == "f" and not math.isfinite(np.add.reduce(column.values)):
         suspects = np.flatnonzero(~np.isfinite(column.values) if mask is None else ~(np.isfinite(column.values) | mask))
+        suspects = suspects if batch.excluded is None else suspects[~batch.excluded[suspects]]
         if (infinite := suspects[np.isinf(column.values[suspects])]).size:
             raise SuoraError(
                 f"Column {shown(name)} is infinite at {batch.locate(int(infinite[0]))}. "
@@ -88,7 +92,12 @@ def _missing(batch: Batch, name: str, column: Column) -> Mask | None:
             )
         mask = np.zeros(batch.n_rows, dtype=bool) if mask is None else mask.copy()
         mask[suspects] = True
-    return mask if mask is not None and mask.any() else None
+    return None if mask is None else _unless_excluded(batch, mask)
+
+
+def _unless_excluded(batch: Batch, mask: Mask) -> Mask | None:
+    mask = mask if batch.excluded is None else mask & ~batch.excluded
+    return mask if mask.any() else None
 
 
 def _weights(batch: Batch, name: str | None, masks: dict[str, Mask], whole: bool) -> Floats | None:
@@ -97,6 +106,8 @@ def _weights(batch: Batch, name: str | None, masks: dict[str, Mask], whole: bool
     values = batch.numbers(name).values.astype(np.float64, copy=False)
     if name in masks:
         values = np.where(masks[name], 0.0, values)
+    if batch.excluded is not None:
+        values = np.where(batch.excluded, 0.0, values)
     check_weights(f"Column {shown(name)}", values, batch.locate, whole)
     return values
 
@@ -122,6 +133,7 @@ class FormulaMatrix(DesignMatrix):
         self.n_rows, self.n_dense, self.n_input = evaluator.n_rows, len(spec.monomials), batch.n_rows
         self.kept, self.n_dropped, self.missing = rows.kept, rows.n_dropped, rows.missing
         self.weights, self.counts = rows.weights, rows.counts
+        self.n_excluded = 0 if batch.excluded is None else int(np.count_nonzero(batch.excluded))
         clusters = (batch.labels[name] for name in batch.roles.clusters)
         self.clusters = tuple(replace(column, codes=evaluator.take(column.codes)) for column in clusters)
 

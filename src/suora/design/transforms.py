@@ -90,14 +90,8 @@ class Evaluator:
 
     def unrounded(self, expression: Expression) -> Real:
         """An input in every row; a `Double` if float64 would round it."""
-        if isinstance(expression, Name):
-            column = self.batch.numbers(expression.name)
-            if column.ticks_per_day or (column.values.dtype.kind in "iu" and column.values.dtype.itemsize == 8):
-                values = self.take(column.values)
-                if (column.ticks_per_day or 1) > 1:
-                    return Double.of_integers(values) / float(column.ticks_per_day or 1)
-                is_long = max(int(values.max(initial=0)), -int(values.min(initial=0))) > 2**53
-                return Double.of_integers(values) if is_long else values.astype(np.float64)
+        if isinstance(expression, Name) and self._would_round(expression, slice(None)):
+            return self._sum(expression, slice(None))
         return np.ascontiguousarray(self.values(expression, slice(None)))
 
     def values(self, expression: Expression, span: slice) -> Floats:
@@ -114,11 +108,40 @@ class Evaluator:
                 result = (self.values(argument, span) - mean) / divisor
             case Call(function, argument):
                 result = _FUNCTIONS[function](self.values(argument, span))
+            case Arithmetic("+" | "-") if self._would_round(expression, span):
+                result = self._sum(expression, span).hi
             case Arithmetic(operator, left, right):
                 result = _OPERATORS[operator](self.values(left, span), self.values(right, span))
         if not np.isfinite(result).all():
             raise self._outside_domain(expression, range(self.n_rows)[span][int(np.isfinite(result).argmin())])
         return cast(Floats, result)
+
+    def _would_round(self, expression: Expression, span: slice) -> bool:
+        """Whether float64 would round a term of a sum: a time of day, or a long integer."""
+        match expression:
+            case Arithmetic("+" | "-", left, right):
+                return self._would_round(left, span) or self._would_round(right, span)
+            case Call("-", argument):
+                return self._would_round(argument, span)
+            case Name(name) if (column := self.batch.numbers(name)).values.dtype.kind in "iu":
+                values = self.take(column.values, span)
+                return (column.ticks_per_day or 1) > 1 or max(
+                    int(values.max(initial=0)), -int(values.min(initial=0))
+                ) > 2**53
+        return False
+
+    def _sum(self, expression: Expression, span: slice) -> Double:
+        """In double-double, so that what cancels costs no digits."""
+        match expression:
+            case Arithmetic("+" | "-" as operator, left, right):
+                first, second = self._sum(left, span), self._sum(right, span)
+                return first + second if operator == "+" else first - second
+            case Call("-", argument):
+                return self._sum(argument, span) * -1.0
+            case Name(name) if self._would_round(expression, span):
+                column = self.batch.numbers(name)
+                return Double.of_integers(self.take(column.values, span)) / float(column.ticks_per_day or 1)
+        return Double.of(self.values(expression, span))
 
     def _outside_domain(self, expression: Expression, position: int) -> SuoraError:
         row = self._input_row(position)

@@ -56,6 +56,7 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit every column of `y` in one pass. `sample_weight` holds precision weights."""
         self._validate_params()
+        _require_unmasked(X=X, y=y, sample_weight=sample_weight)
         x, y = self._checked(X, y)
         matrix = x if isinstance(x, FrameColumns) else as_matrix("X", x)
         source = ArraySource(
@@ -87,12 +88,18 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
     def predict(self, X: Any) -> Any:
         """`X @ coef_.T + intercept_`."""
         check_is_fitted(self)
+        _require_unmasked(X=X)
         x = validate_data(self, X, reset=False, **_OF_X)
         with np.errstate(invalid="ignore", over="ignore"):
             predicted = x @ self.coef_.T
             if not np.isfinite(predicted.sum()):
                 self._require_finite(x)
         return predicted + self.intercept_
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², as scikit-learn defines it."""
+        _require_unmasked(y=y, sample_weight=sample_weight)
+        return cast(float, super().score(X, y, sample_weight))
 
     @property
     def singular_(self) -> Floats:
@@ -125,6 +132,13 @@ class LinearRegression(linear_model.LinearRegression):  # type: ignore[misc]
 
     def _require_finite(self, x: Any) -> None:
         assert_all_finite(x, estimator_name=type(self).__name__, input_name="X")
+
+
+def _require_unmasked(**arrays: Any) -> None:
+    """scikit-learn's checks would take the values behind a mask."""
+    for label, values in arrays.items():
+        if isinstance(values, np.ma.MaskedArray):
+            as_matrix(label, values)
 
 
 def _plain_columns(table: Any) -> FrameColumns | None:

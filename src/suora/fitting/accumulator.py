@@ -86,7 +86,7 @@ class Accumulator:
         held = self._held
         where = f"batch {held.n_batches}"
         frame = frame_of(_columns_only(batch))
-        columns = () if frame is None else tuple(frame.names)
+        columns = () if frame is None else tuple(frame.columns)
         if frame is not None and not columns:
             return self._add(_Held(n_batches=1), where)
         if columns and held.columns:
@@ -118,7 +118,9 @@ class Accumulator:
             )
         if held.subtotal.total is None:
             raise SuoraError("The accumulator has no rows yet. Call update with a batch first.")
-        source = HeldSource([], brief_notes(list(held.subtotal.notes)), held.roles, held.kind)
+        source = HeldSource(
+            [], brief_notes(list(held.subtotal.notes)), held.roles, held.kind, held.subtotal.conventions
+        )
         fitted = fit_moments(held.subtotal.total, source, options)
         announce(fitted.notes)
         return fitted

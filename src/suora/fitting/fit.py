@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 
-from suora.data.batch import Roles, roles_of
+from suora.data.batch import Roles, exclusion_notes, roles_of
 from suora.data.frames import make_table, table_kind
 from suora.data.opening import open_arrays
 from suora.data.source import Source
@@ -127,7 +127,11 @@ def build_fit(
 ) -> Fit:
     """`notes` are on the solution, and follow those on the reading and on the rows. None of them has warned yet."""
     notes = (*source.notes, *data_notes(design, solution.counts), *notes)
-    return Fit(design, solution, notes, source.roles, source.kind, working or {})
+    if source.roles.excluded:
+        notes = dict.fromkeys((*notes, *exclusion_notes(source.roles.excluded)))
+    if source.conventions:
+        design.conventions = source.conventions
+    return Fit(design, solution, tuple(notes), source.roles, source.kind, working or {})
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -149,6 +153,7 @@ def fit(
     vcov: str = "classical",
     lags: int | None = None,
     cluster: Any = None,
+    exclude: Any = None,
     method: str = "auto",
     ridge: float = 0.0,
     positive: bool = False,
@@ -158,9 +163,10 @@ def fit(
     `data` is a path or glob, a data frame, a dict of columns or an iterable of those. `weights` are precision
     weights and `counts` frequencies, each a column's name or one value a row. `vcov` is "classical", "HC0" to
     "HC3", or "HAC" with `lags`; `cluster` gives one or two groupings instead. `method` names a textbook route.
-    `ridge` penalises the squared slopes, and `positive` holds them non-negative.
+    `ridge` penalises the squared slopes, and `positive` holds them non-negative. `exclude` leaves out rows, named
+    as `check` names them: a file's lines, pandas labels, or else positions.
     """
-    options = checked_options(weights, counts, vcov, lags, cluster, method, ridge, positive)
+    options = checked_options(weights, counts, vcov, lags, cluster, method, ridge, positive, exclude)
     source, design = open_model(formula if X is None else X, data if y is None else y, intercept, options.roles)
     fitted = fit_source(source, design, options)
     announce(fitted.notes)

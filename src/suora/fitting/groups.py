@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from suora.data.batch import Batch, Request, concatenated, rows_of
+from suora.data.batch import Batch, Request, concatenated, exclusion_notes, rows_of
 from suora.data.columns import missing_rows
 from suora.data.frames import make_table
 from suora.data.grouping import Grouping, as_read, by_columns, sorted_by_group
@@ -67,7 +67,7 @@ def fit_groups(
     source, design = open_formula(formula, data, options.roles, also=Request(labels=grouping.columns))
     with np.errstate(all="ignore"):
         solver = GroupSolver(source, design, grouping, options)
-    notes = source.notes
+    notes = tuple(dict.fromkeys((*source.notes, *exclusion_notes(options.roles.excluded))))
     if solver.n_keyless:
         notes += (f"Rows with no value of {listed(grouping.columns)} are in no group: {solver.n_keyless:,}.",)
     fits = GroupFits(grouping, solver.batches, solver.apart, notes, source.holding([]), options)
@@ -280,7 +280,7 @@ class GroupSolver:
         self.batches: list[GroupBatch] = []
         self.apart: dict[int, Fit] = {}
         self.n_keyless = 0
-        batches = (batch for batch in source.batches() if batch.n_rows)
+        batches = (batch for batch in self._rows() if batch.n_rows)
         if not (first := list(islice(batches, 2))):
             raise SuoraError(NO_ROWS)
         needs_rows = (
@@ -290,6 +290,11 @@ class GroupSolver:
             self._stream(chain(first, batches))
         else:
             self._hold(concatenated([*first, *batches]))
+
+    def _rows(self) -> Iterator[Batch]:
+        """The batches, without the rows that are excluded."""
+        for batch in self._source.batches():
+            yield batch if batch.excluded is None else rows_of(batch, np.flatnonzero(~batch.excluded))
 
     def _keyed(self, batch: Batch) -> tuple[Batch, Indices]:
         """The rows that are in a group, with their groups."""
@@ -370,9 +375,7 @@ class GroupSolver:
             return
         if self._source.repeatable:
             is_wanted = np.isin(np.arange(len(self._grouping) + 1), unsolved)
-            wanted = (
-                rows_of(each, np.flatnonzero(is_wanted[self._grouping.codes(each)])) for each in self._source.batches()
-            )
+            wanted = (rows_of(each, np.flatnonzero(is_wanted[self._grouping.codes(each)])) for each in self._rows())
             batch = concatenated(list(wanted))
             self._fit_apart(
                 SubsetFitter(self._source, batch, self._model, self._options), self._grouping.codes(batch), unsolved
@@ -385,7 +388,7 @@ class GroupSolver:
             self.apart[group] = fit or undetermined_fit(cast(Design, own.basis), own.counts, self._source, reason)
 
     def _ranges_again(self, design: FormulaDesign) -> Iterator[SubsetRanges]:
-        for batch, codes in map(self._keyed, self._source.batches()):
+        for batch, codes in map(self._keyed, self._rows()):
             yield self._ranges(design.matrix(batch), codes)
 
     def _set_aside_short(

@@ -29,7 +29,7 @@ class _Split(Source):
             share = round((seen + batch.n_rows) * self._fraction) - round(seen * self._fraction)
             seen += batch.n_rows
             yield rows_of(batch, np.flatnonzero((random.permutation(batch.n_rows) < share) == self._held_out))
-        self.notes = self._whole.notes
+        self.notes, self.conventions = self._whole.notes, self._whole.conventions
 
 
 class _KnownLevels(Source):

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from suora.data.batch import Given, Roles
+from suora.data.batch import Convention, Given, Roles
 from suora.design.arrays import ArrayDesign
 from suora.design.contrasts import Levels
 from suora.design.design import Design
@@ -33,8 +33,12 @@ from suora.numerics.sparse import SparseMatrix
 from suora.output import whole_file
 
 FORMAT = "suora-model"
-_ADDED_IN_VERSION_2 = ("std_error",)
+_ADDED_IN_VERSION_2 = ("std_error", "excluded", "conventions")
 _UNCORRELATED = ("HC0", "HC1", "HC2", "HC3")  # the labels of robust errors that take the rows to be independent
+_CONVENTION_TYPES: dict[str, type[Any]] = {
+    **dict.fromkeys(("day_first", "year_first", "has_zeros", "keeps_zeros", "keep_totals"), bool),
+    **{"decimal": str, "sign": str, "years_from": int, "missing": list},
+}
 _VANISHING = 1e-7  # of the classical standard error
 _SAME_STD_ERRORS = 1e-13
 Json = Any
@@ -57,7 +61,7 @@ def save(fit: Results, path: str | os.PathLike[str]) -> None:
         "notes": fit.notes,
         "steps": [[name, _listed(value)] for name, value in fit.working.items()],
         "table_kind": fit.table_kind,
-        "roles": fit.roles._asdict(),
+        "roles": {"weights": fit.roles.weights, "counts": fit.roles.counts, "clusters": fit.roles.clusters},
         "census": {**counts, "missing": [pair for pair in solution.counts.missing.items() if pair[1]]},
         "covariance": {
             "label": covariance.label,
@@ -67,6 +71,12 @@ def save(fit: Results, path: str | os.PathLike[str]) -> None:
         "design": {**design.saved(), **shifts, "dates": design.dates},
         "solution": _solution_as_json(solution),
     }
+    if fit.roles.excluded:
+        model["excluded"] = fit.roles.excluded
+    if conventions := {
+        name: known for name, each in design.conventions.items() if (known := _convention_as_json(each))
+    }:
+        model["conventions"] = conventions
     if covariance.root is not None:
         implied = _implied_std_errors(solution, covariance.root)
         if not np.allclose(implied, fit.std_error, rtol=_SAME_STD_ERRORS, atol=0, equal_nan=True):
@@ -86,6 +96,21 @@ def _implied_std_errors(solution: Solution, root: Floats) -> Floats:
     errors = std_errors_of_root(solution, root)
     is_undefined = np.isnan(solution.unit_errors) | (errors < _VANISHING * sigma(solution) * solution.unit_errors)
     return np.where(is_undefined, np.nan, errors)
+
+
+def _convention_as_json(convention: Convention) -> Json:
+    """That a column has no sign says nothing of new data."""
+    known = {name: value for name, value in convention._asdict().items() if name in _CONVENTION_TYPES}
+    return {name: value for name, value in known.items() if value not in (None, "")}
+
+
+def _convention(saved: Json) -> Convention:
+    known = {name: _typed(_CONVENTION_TYPES[name], value) for name, value in _typed(dict, saved).items()}
+    convention = Convention(**known)._replace(missing=_optional(_texts, known.get("missing")))
+    _require(
+        convention.decimal in (None, ".", ",") and 0 <= (convention.years_from or 0) < 9900, "a reading is unknown"
+    )
+    return convention
 
 
 def _version_of(model: Json) -> int:
@@ -181,12 +206,14 @@ def _results(model: Json) -> Results:
     design, counts, roles = _design(model["design"]), _row_counts(model["census"]), model["roles"]
     _require(design.names == _texts(model["names"]), "its terms do not match its formula")
     _require(counts.n and model["table_kind"] in ("polars", "pandas", "arrow"), "its rows are not described")
+    design.conventions = {name: _convention(each) for name, each in _typed(dict, model.get("conventions", {})).items()}
+    excluded = tuple(row if type(row) is int else _text(row) for row in _typed(list, model.get("excluded", [])))
     solution = _solution(model["solution"], design, counts, Method(model["method"]))
     return Results(
         design,
         replace(solution, covariance=_covariance(model["covariance"], model.get("std_error"), solution)),
         _texts(model["notes"]),
-        Roles(roles["weights"], roles["counts"], _texts(roles["clusters"])).map(_role),
+        Roles(roles["weights"], roles["counts"], _texts(roles["clusters"]), excluded).map(_role),
         model["table_kind"],
         {_text(name): float(_floats(value)) for name, value in model["steps"]},
     )

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from suora.data.arrays import as_matrix, as_vector
-from suora.data.devices import to_host
-from suora.data.frames import make_table, table_kind
+from suora.data.columns import to_host
+from suora.data.frames import make_table, shared_index, table_kind
 from suora.data.source import Source, is_dask
 from suora.design.design import Design
 from suora.errors import SuoraError, announce, warn
@@ -251,6 +251,7 @@ def _centred(values: Real, xp: Any) -> tuple[Real, float]:
 
 def score(y: Any, predicted: Any) -> Scores:
     """Scores for any predictions. Rows where either value is NaN are left out."""
+    shared_index({"y": y, "predicted": predicted})
     y, predicted = as_matrix("y", to_host(y)), as_matrix("predicted", to_host(predicted))
     truth = as_vector("y", y, len(y))
     if len(predicted) != len(truth):

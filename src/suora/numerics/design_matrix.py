@@ -75,6 +75,7 @@ class DesignMatrix(ABC):
     counts: Real | None = None
     clusters: tuple[Any, ...] = ()  # the labels of each grouping
     n_dropped = 0  # for missing values
+    n_excluded = 0
     missing: Mapping[str, int] = RowCounts(0, 0).missing
     device: Device = HOST
     has_ones = True  # whether the constant is one in every row of an unweighted block
@@ -112,7 +113,7 @@ class DesignMatrix(ABC):
         if self.weights is not None:
             logs = xp.log(self.weights)
             log_weights = float(xp.sum(logs if self.counts is None else logs * self.counts))
-        n_weightless = self.n_input - self.n_dropped - self.n_rows
+        n_weightless = self.n_input - self.n_dropped - self.n_excluded - self.n_rows
         return RowCounts(n, self.n_rows, self.n_dropped, n_weightless, log_weights, self.missing)
 
     def at_input_rows(self, values: Real) -> Real:

@@ -1,9 +1,9 @@
 """Files as people save them.
 
-    description -> decoding, sheets -> layout, margins -> records -> text -> numbers, dates, labels -> text_pass, reader
-    which files    chunks of UTF-8     header and edges    checked    cells   one column's values       batches
+    description -> decoding, sheets -> layout -> records -> numbers, dates, labels -> totals -> text -> reader
+    which files    chunks of UTF-8     header    checked    by their conventions      data rows  batches
 
-Only `description` loads without Polars.
+`typed` has the formats that state their own types. Only `description` loads without Polars.
 """
 
 from suora.data.files.description import Files, parts, read

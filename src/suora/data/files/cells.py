@@ -13,7 +13,7 @@ Kind = Literal["number", "date", "boolean", "text"]
 # Marks of a missing value in a number column. In a text column, the first are doubtful and the second certain.
 DOUBTFUL_MARK = re.compile(r"\#?n[./]?a\.?|[+-]?nan|nat|null|<na>|\\N|\?", re.IGNORECASE)
 SHEET_ERROR = re.compile(r"\#(N/[ABD]|NV|Н/Д|[¡¿]?[A-ZÀ-ÝА-Я][A-ZÀ-ÝА-Я/0_ .]+[!?])|\#{3,}|Err:\d{3}")
-_MARK = re.compile(rf"(?i){DOUBTFUL_MARK.pattern}|{SHEET_ERROR.pattern}|[-–—−]+|[.…]+|\*+|\?+|")
+_MARK = re.compile(rf"(?i){DOUBTFUL_MARK.pattern}|{SHEET_ERROR.pattern}|[-–—−]+|[.…]+|:|\*+|\?+|")
 
 _GROUP = "[ \u00a0\u202f\u2009'’{mark}]"
 _NUMBER = (
@@ -24,7 +24,8 @@ THOUSANDS = {".": _GROUP.format(mark=","), ",": _GROUP.format(mark=".")}  # by d
 NUMBER = {mark: re.compile(_NUMBER.format(point=f"[{mark}]", group=THOUSANDS[mark])) for mark in ".,"}
 SYMBOL = re.compile(r"[$€£¥₹%]")
 
-_MONTH = r"(?P<name>(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6})\.?"
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?P<name>(?:{'|'.join(MONTHS)})[a-z]{{0,6}})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _WEEKDAY = r"(?:(?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)(?:[a-z]{0,3}day)?),? )?"
 _CLOCK = r"\d\d?[:.]\d\d(?:[:.]\d\d(?:\.\d+)?)?"
@@ -43,6 +44,7 @@ _DECORATED = re.compile(r"[<>≤≥~≈(]?\s*[+\-−]?\d[\d.,]*[)*\-]?|[+-]?inf(
 _MEASURE = re.compile(r"[+\-−]?\d[\d.,]*\s?[^\d\s]{1,3}")
 _AMOUNT = re.compile(r"[+\-−]?\d+([.,]\d+)*")
 _LONGEST_VALUE = 400
+UNCALCULATED = "#UNCALCULATED"  # what a sheet's formula is read as if it has no value
 
 
 def is_mark(cell: str) -> bool:
@@ -81,8 +83,8 @@ def _kind(cell: str) -> Kind:
 def kind_of(cells: Iterable[str]) -> Kind | None:
     """What a sample says that its column holds, or None if it has no value."""
     present = [cell for cell in cells if not is_mark(cell)]
-    if not present:
-        return None
+    if not present or UNCALCULATED in present:
+        return "number" if present else None
     distinct = {cell: _kind(cell) for cell in dict.fromkeys(present)}
     if set(distinct.values()) == {"boolean"}:
         return "boolean"
@@ -114,6 +116,9 @@ class Row(NamedTuple):
     quoted: frozenset[int]
     line: int  # counted from 0
     end: int  # the next record's line
+
+    def cell(self, position: int) -> str:
+        return self.cells[position] if position < len(self.cells) else ""
 
     @property
     def filled(self) -> int:

@@ -1,18 +1,62 @@
-"""A column of dates, in as many spellings as it has."""
+"""A column of dates, in as many spellings as it has, with one order of day, month and year."""
 
 import re
+from functools import cached_property
 
 import polars as pl
 
 from suora.data.batch import Numbers
 from suora.data.columns import in_ticks
-from suora.data.files.cells import as_date, is_mark
+from suora.data.files.cells import MONTHS, as_date, is_mark
+from suora.data.files.conventions import Evidence, Locate, Origin
 from suora.data.files.description import option
 from suora.data.files.numbers import without_marks
-from suora.data.files.origin import Locate, Origin
 
-_DAY_AND_MONTH = r"^[^0-9]*([0-9][0-9]?)[-/.] ?([0-9][0-9]?)[-/.]"
+_THREE_NUMBERS = r"^[^0-9]*([0-9][0-9]?)[-/. ] ?([0-9][0-9]?|[A-Za-z]{3})[-/. ] ?([0-9]{4}|[0-9][0-9])"
 _TIME_PARTS = re.compile(r"(\D+)\d+([:.])\d+(?:([:.])\d+(\.\d+)?)?(?:( ?)([ap]m))?(?:( ?)(\S+))?", re.IGNORECASE)
+_ORDERS = ("day first", "month first")
+_USUAL_YEARS_FROM, _DOUBTFUL_YEARS_FROM = 1970, 2040
+_SHORTEST_RUN = 10  # dates in order, on average, for a column to count as ordered
+_FIELDS = {"d": "day", "m": "month", "y": "year"}
+
+
+def _witness(cells: pl.Series, locate: Locate) -> Evidence:
+    """The orders that cells rule out, and for two-digit years, how often the dates rise and fall in each order."""
+    first, middle, last = cells.str.extract_groups(_THREE_NUMBERS).struct.unnest()
+    a, b, c = (part.cast(pl.Int32, strict=False) for part in (first, middle, last))
+    facts = {"day first": (a > 12) & b.is_not_null(), "month first": b > 12, "differs": a != b}
+    if (is_short := last.str.len_bytes() == 2).any():
+        month = middle.str.to_lowercase().replace_strict(MONTHS, range(1, 13), default=b, return_dtype=pl.Int32)
+        facts["not year first"] = is_short & ((month > 12) | (c > 31) | (c == 0))
+        facts["no day"] = is_short & (a > 31)
+        dates = {"year first": (a, month, c), "day first": (c, month, a), "month first": (c, a, month)}
+        for order, (year, middle, day) in dates.items():
+            steps = (year * 10_000 + middle * 100 + day).forward_fill().diff()
+            facts |= {f"rises {order}": steps > 0, f"falls {order}": steps < 0}
+        facts["named"] = b.is_null() & month.is_not_null()
+    return Evidence.of(facts, cells, locate)
+
+
+def _has_order(evidence: Evidence) -> bool:
+    return bool(evidence.among(_ORDERS))
+
+
+def _breaks(evidence: Evidence, order: str) -> int:
+    return min(evidence.counts[f"rises {order}"], evidence.counts[f"falls {order}"])
+
+
+def _speaks_for_year_first(evidence: Evidence) -> bool:
+    """Whether the dates can only be, or are only in order, with the year first. A panel starts over now and then."""
+    orders = evidence.among(_ORDERS) or _ORDERS[: 1 if "named" in evidence else 2]
+    breaks = min(_breaks(evidence, order) for order in orders)
+    n_steps = evidence.counts["rises year first"] + evidence.counts["falls year first"]
+    is_likelier = "no day" in evidence or _breaks(evidence, "year first") < min(breaks, n_steps / _SHORTEST_RUN)
+    return is_likelier and "not year first" not in evidence
+
+
+def _is_year_last(evidence: Evidence) -> bool:
+    is_unordered = _breaks(evidence, "year first") > _SHORTEST_RUN and not _speaks_for_year_first(evidence)
+    return is_unordered or "not year first" in evidence
 
 
 class DateColumn:
@@ -21,32 +65,27 @@ class DateColumn:
     dtype = pl.String
 
     def __init__(self, origin: Origin) -> None:
-        self._origin, self._day_first = origin, origin.table.options.day_first
-        self._timed = False
-        self._unit: pl.Datetime = pl.Datetime("us")
-        if any(re.search(r":\d\d\.\d{7}", cell) for cell in origin.sample):
-            self._unit = pl.Datetime("ns")
+        self._origin, self._timed = origin, False
+        self._years_from = origin.table.options.years_from or origin.remembered.years_from
+        self._unit = pl.Datetime("ns" if any(re.search(r":\d\d\.\d{7}", cell) for cell in origin.sample) else "us")
 
     def read(self, cells: pl.Series, locate: Locate) -> Numbers:
-        texts = cells.str.strip_chars()
-        if self._origin.table.options.missing:
-            texts = without_marks(self._origin, texts)
+        texts = without_marks(self._origin, cells) if self._origin.missing else cells.str.strip_chars()
         dates = pl.Series([None], dtype=self._unit).new_from_index(0, len(texts))
         rows = texts.is_not_null().arg_true()
         while len(rows):
             # The first cell that is still unread shows the next spelling.
-            cell, where = texts[rows[0]], locate(rows[0])
-            if is_mark(cell):
+            if is_mark(cell := texts[rows[0]]):
                 rows = rows.filter(without_marks(self._origin, texts.gather(rows)).is_not_null())
                 continue
-            match = as_date(cell)
-            parsed = None if match is None else self._parse(texts.gather(rows), self._format(match, where))
-            if parsed is None or parsed[0] is None:
-                order = "" if self._day_first is None else f" with the {'day' if self._day_first else 'month'} first"
-                problem = (
-                    f"which is not a date{order}. Correct it, or mark it as missing: {option('missing', cell[:40])}."
-                )
-                raise self._origin.error(cell, where, problem)
+            spelling = self._format(match) if (match := as_date(cell)) else ""
+            if not spelling or (parsed := self._parse(texts.gather(rows), spelling))[0] is None:
+                lead = re.match(r"(?:%[aA]\W+)?%([dmy])", spelling)
+                order = "" if lead is None else f" with the {_FIELDS[lead[1]]} first"
+                advice = f"Correct it, or mark it as missing: {option('missing', cell[:40])}."
+                raise self._origin.error(texts, rows[0], locate, f"which is not a date{order}. {advice}")
+            if "%y" in spelling:
+                parsed = self._in_century(parsed, texts, rows, locate)
             dates, rows = dates.scatter(rows, parsed), rows.filter(parsed.is_null())
         return in_ticks(Numbers((dates if self._timed else dates.dt.date()).to_numpy()))
 
@@ -56,18 +95,31 @@ class DateColumn:
         # %Y would take the 24 of 1/2/24 as it stands.
         return texts.to_frame().select(pl.when(date.dt.year() >= 1000).then(date)).to_series()
 
-    def _format(self, match: re.Match[str], where: str) -> str:
+    def _in_century(self, dates: pl.Series, texts: pl.Series, rows: pl.Series, locate: Locate) -> pl.Series:
+        origin, years, start = self._origin, dates.dt.year(), self._years_from or _USUAL_YEARS_FROM
+        origin.table.note(f"In column {origin.name}, two-digit years were read as {start} to {start + 99}.")
+        origin.settle(years_from=self._years_from)
+        if self._years_from:
+            return dates.dt.offset_by(((years - start) % 100 + start - years).cast(pl.String) + "y")
+        if len(doubtful := (years >= _DOUBTFUL_YEARS_FROM).arg_true()):
+            year, advice = years[doubtful[0]], option("years_from", 1930)
+            problem = f"whose year could be {year - 100} or {year}. Say where the hundred years start, as in {advice}."
+            raise origin.error(texts, rows[doubtful[0]], locate, problem)
+        return dates
+
+    def _format(self, match: re.Match[str]) -> str:
         """The strptime format of one cell."""
         parts = {name: text for name, text in match.groupdict().items() if text and name != "mark"}
         codes = {"year": "%Y" if len(parts["year"]) == 4 else "%y", "month": "%m", "day": "%d"}
-        if codes["year"] == "%y":
-            self._origin.table.note(f"In column {self._origin.name}, two-digit years were read as 1970 to 2069.")
+        starts_with_number = "first" in parts or ("name" in parts and match.start("day") < match.start("name"))
+        if codes["year"] == "%y" and starts_with_number and self._is_year_first:
+            codes |= {"first": "%y", "day": "%y", "second": "%m", "year": "%d"}
+        elif "first" in parts:
+            codes["first"], codes["second"] = ("%d", "%m") if self._is_day_first else ("%m", "%d")
         if "name" in parts:
             codes["name"] = "%B" if len(parts["name"]) > 3 and parts["name"].lower() != "sept" else "%b"
         if "weekday" in parts:
             codes["weekday"] = "%A" if len(parts["weekday"]) > 3 else "%a"
-        if "first" in parts:
-            codes["first"], codes["second"] = ("%d", "%m") if self._is_day_first(match[0], where) else ("%m", "%d")
         if "time" in parts:
             codes["time"], self._timed = _time_format(parts["time"]), True
         spelling = match[0]
@@ -75,28 +127,38 @@ class DateColumn:
             spelling = spelling[: match.start(name)] + codes[name] + spelling[match.end(name) :]
         return spelling
 
-    def _is_day_first(self, cell: str, where: str) -> bool:
+    @cached_property
+    def _is_year_first(self) -> bool:
+        """Only if the user says so: one mistyped day could make any column look like that."""
+        origin, options = self._origin, self._origin.table.options
+        answer = False if options.year_first is None and options.day_first is not None else options.year_first
+        if answer is None and "not year first" not in (evidence := origin.survey(_witness, _is_year_last)):
+            answer = origin.remembered.year_first
+            whole = origin.survey(_witness, _is_year_last, whole=True)
+            if speaking := [each for each in (evidence, whole) if _speaks_for_year_first(each) and answer is None]:
+                firsts = speaking[0].firsts
+                raise origin.doubt(
+                    f"{firsts.get('no day') or firsts.get('rises year first') or firsts['falls year first']}, and its "
+                    "dates make more sense with the year first than last",
+                    f"Say which: {option('year_first', True)}; or {option('year_first', False)}",
+                )
+        origin.settle(year_first=bool(answer))
+        return bool(answer)
+
+    @cached_property
+    def _is_day_first(self) -> bool:
         """A day past the twelfth, anywhere in the column, settles the order."""
-        if self._day_first is not None:
-            return self._day_first
-        matters = False
-        for texts in self._origin.texts():
-            distinct = texts.unique()
-            first, second = (distinct.str.extract(_DAY_AND_MONTH, group).cast(pl.Int8) for group in (1, 2))
-            days_first, months_first = (first > 12).sum(), (second > 12).sum()
-            if days_first or months_first:
-                self._day_first = days_first >= months_first
-                return self._day_first
-            matters = matters or bool((first != second).any())
-        if matters:
-            raise self._origin.error(
-                cell,
-                where,
-                "and its dates are ambiguous: all hold with the day first and with the month first. "
-                f"Say which: {option('day_first', True)}; or {option('day_first', False)}.",
-            )
-        self._day_first = True
-        return True
+        origin, answer = self._origin, self._origin.table.options.day_first
+        if answer is None:
+            choices = "; or ".join(option("day_first", each) for each in (True, False))
+            advice = f"Say whether the day or the month is first: {choices}"
+            order, evidence = origin.proved(_ORDERS, _witness, _has_order, advice)
+            answer = origin.remembered.day_first if order is None else order == "day first"
+            if answer is None and "differs" in evidence:
+                finding = f"{evidence.firsts['differs']}, and its dates are ambiguous, as no day is past the twelfth"
+                raise origin.doubt(finding, advice)
+        origin.settle(day_first=answer)
+        return answer is not False
 
 
 def _time_format(time: str) -> str:

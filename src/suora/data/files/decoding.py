@@ -4,6 +4,9 @@ import bz2
 import codecs
 import lzma
 import re
+import zipfile
+import zlib
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,14 +15,19 @@ from isal import igzip, isal_zlib
 
 from suora.data.files.description import File, option, unreadable
 from suora.errors import SuoraError
+from suora.wording import listed
 
 CHUNK_BYTES = 1 << 22
 LINE_LIMIT = 1 << 23
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": igzip.open,
     b"\xfd7zXZ": lzma.open,
+    b"PK\x03\x04": lambda raw: _only_member(zipfile.ZipFile(raw)),
     **{b"BZh%d1" % level: bz2.open for level in range(1, 10)},
 }
+# zipfile raises a RuntimeError for a password or an unknown compression.
+_DAMAGE: Any = (OSError, EOFError, RuntimeError, isal_zlib.error, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+_RECORD = re.compile(rb'(?:[^"\n]++|"(?:[^"]++|"")*+"(?=[,;|\s])|")*+')
 _CONTROLS = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _ENCODINGS = ("utf_8", "utf_8_sig", "utf_16", "utf_16_le", "utf_16_be", "cp1252")
 
@@ -46,21 +54,48 @@ def _blocks(file: File) -> Iterator[tuple[bytes, int]]:
             while block := stream.read(CHUNK_BYTES):
                 # A character cut in two would rule out its own encoding.
                 yield block + stream.read(4 if block[-1] > 127 else 0), raw.tell()
-    except (OSError, EOFError, isal_zlib.error, lzma.LZMAError) as error:  # type: ignore[misc]
+    except _DAMAGE as error:
         raise unreadable(file.name, error) from None
+
+
+def _only_member(archive: zipfile.ZipFile) -> Any:
+    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
+    tables = [name for name in names if not re.search(r"(?i)(^|/)(readme|licen[cs]e)[^/]*$|\.(pdf|md|html?)$", name)]
+    if len(tables) != 1:
+        raise SuoraError(
+            f"The archive {archive.filename} holds {listed(names) or 'nothing'}. Unpack it and name a table."
+        )
+    return archive.open(tables[0])
 
 
 def chunks_of(blocks: Iterable[tuple[bytes, int]], file: File, encoding: str | None) -> Iterator[Chunk]:
     """Blocks of bytes, each with its end's place in the file, cut again at line ends."""
     held = None
     for chunk in _whole_lines(blocks, file, encoding):
+        chunk = _without_excluded(chunk, file.excluded)
         if held and len(chunk.data) < CHUNK_BYTES // 4:
             chunk = Chunk(held.data + chunk.data, held.line, chunk.done)
         elif held:
             yield held
         held = chunk
     if held:
+        end = held.line + held.data.count(b"\n") if file.excluded else 0
+        if file.excluded and not 0 < file.excluded[0] <= file.excluded[-1] < end:
+            raise SuoraError(f"exclude names a line that {file.name} lacks. Its lines are 1 to {end - 1:,}.")
         yield held._replace(last=True)
+
+
+def _without_excluded(chunk: Chunk, lines: tuple[int, ...]) -> Chunk:
+    """The records that start on some lines become empty lines, before anything has looked at them."""
+    if not lines:
+        return chunk
+    starts = np.flatnonzero(np.frombuffer(b"\n" + chunk.data, np.uint8) == 10)[:-1]
+    pieces, end = [], 0
+    for line in lines[bisect_left(lines, chunk.line) : bisect_left(lines, chunk.line + len(starts))]:
+        if (start := int(starts[line - chunk.line])) >= end and (record := _RECORD.match(chunk.data, start)):
+            pieces += [chunk.data[end:start], b"\n" * record[0].count(b"\n")]
+            end = record.end()
+    return chunk._replace(data=b"".join([*pieces, chunk.data[end:]]))
 
 
 def _whole_lines(blocks: Iterable[tuple[bytes, int]], file: File, encoding: str | None) -> Iterator[Chunk]:
@@ -99,6 +134,10 @@ def _line_feeds(text: bytes) -> bytes:
 
 def _require_text(start: bytes, file: File) -> None:
     start = start[:4096]
+    if re.match(rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
+        what = "a saved model" if b'"suora-model"' in start else "JSON"
+        advice = "To use it, run suora predict MODEL DATA, or call suora.load" if what != "JSON" else "Save it as CSV"
+        raise SuoraError(f"{file.name} is {what}, not a table. {advice}.")
     if len(_CONTROLS.findall(start)) > len(start) / 20 or start.startswith(b"%PDF"):
         raise SuoraError(
             f"There is binary data, not text, from {file.line(1)}. Save the table as CSV, Parquet or xlsx."

@@ -1,21 +1,23 @@
 """A column of categories, or of true and false."""
 
 import re
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from suora.data.batch import Labels, Numbers, label_text, tidy
 from suora.data.columns import factorize_polars, merged_labels
-from suora.data.files.cells import DOUBTFUL_MARK, SHEET_ERROR, Kind, is_mark, is_number, kind_of
+from suora.data.files.cells import DOUBTFUL_MARK, SHEET_ERROR, UNCALCULATED, Kind, is_mark, is_number, kind_of
+from suora.data.files.conventions import Locate, Origin
 from suora.data.files.description import option
-from suora.data.files.numbers import marks_shown, without_marks
-from suora.data.files.origin import Locate, Origin
+from suora.data.files.numbers import number_in, proved_mark, without_marks
 from suora.errors import Caution
-from suora.wording import shown
+from suora.wording import listed, shown
 
 _FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,14})?([.,])[0-9]*(e0)?")
 _PLAIN_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_PADDED = re.compile(r".*[.,][0-9]*[1-9]0+")
 _REMEMBERED = 100_000
 
 
@@ -35,26 +37,37 @@ class LabelColumn:
     def __init__(self, origin: Origin, kind: Kind | None, *, asked: bool) -> None:
         self._origin, self._kind, self._asked = origin, kind or "text", asked
         self._levels: dict[str, str | None] = {}
-        self._decimal = origin.table.options.decimal or "."
-        if kind == "number" and not origin.table.options.decimal:
-            self._decimal = next(iter(marks_shown(origin.sample)), ".")
+        self._decimal = origin.table.options.decimal or proved_mark(origin.sample) or origin.remembered.decimal or "."
+        self._codes = {number_in(mark, None) for mark in origin.missing or ()} - {None}
 
     def read(self, cells: pl.Series, locate: Locate) -> Labels:
         codes, texts = factorize_polars(cells)
+        if UNCALCULATED in texts:
+            raise self._origin.error(cells, (cells == UNCALCULATED).arg_true()[0], locate, "")
         if len(self._levels) > _REMEMBERED:
             self._levels.clear()
         self._levels.update({text: self._level(text) for text in texts if text not in self._levels})
         levels = [self._levels[text] for text in texts]
         if not self._asked and len(texts) > 20 and kind_of(filter(None, levels[:100])) == "number":
             cell = next((cell for cell in self._origin.sample if not is_mark(cell) and not is_number(cell)), "text")
-            problem = "but numbers further down. Mark that text as missing, or write C() around the column."
-            raise self._origin.error(cell, f"the first lines of {self._origin.table.file.name}", problem)
+            finding = f"{shown(cell)} on the first lines of {self._origin.table.file.name}, but numbers further down"
+            raise self._origin.doubt(finding, "Mark that text as missing, or write C() around the column")
+        if self._kind == "number":
+            self._note_merged()
         numeric = self._kind == "number" and all(map(_PLAIN_NUMBER.fullmatch, filter(None, levels)))
         return merged_labels(codes, levels, numeric=numeric)
 
+    def _note_merged(self) -> None:
+        spellings = self._origin.parts.surveys.setdefault((self._origin.key, "levels"), {})
+        for text, level in self._levels.items() if len(spellings) < _REMEMBERED else ():
+            if level and (first := spellings.setdefault(level, tidy(text))) != tidy(text) and None not in spellings:
+                spellings[None] = f"In column {self._origin.name}, {listed([first, tidy(text)])} are one level."
+        if None in spellings:
+            self._origin.table.note(spellings[None])
+
     def _level(self, text: str) -> str | None:
         """The level that a cell stands for, or None if it is missing."""
-        level, marks = tidy(text.replace("\0", "")), self._origin.table.options.missing
+        level, marks = tidy(text.replace("\0", "")), self._origin.missing
         if not level or level in (marks or ()) or SHEET_ERROR.fullmatch(level):
             return None
         if self._kind == "text":
@@ -64,14 +77,47 @@ class LabelColumn:
             return None
         if self._kind == "boolean":
             return level.title()
+        if self._kind != "number":
+            return level
+        if self._codes and number_in(level, self._decimal) in self._codes:
+            return None
+        shortest, is_padded = self._shortest(level), bool(_PADDED.fullmatch(level))
+        if "." in shortest and not is_padded:
+            self._origin.settle(has_zeros=False)
+        return level.replace(",", ".") if is_padded and shortest != level and self._keeps_zeros else shortest
+
+    def _shortest(self, level: str) -> str:
+        """A number as a frame would spell it."""
         fraction = _FRACTION.fullmatch(level)
-        if self._kind == "number" and fraction and (fraction[2] == self._decimal or fraction[3]) and is_number(level):
+        if fraction and (fraction[2] == self._decimal or fraction[3]) and is_number(level):
             return label_text(float(level.replace(",", ".")))
         return level
 
+    @cached_property
+    def _keeps_zeros(self) -> bool:
+        """Whether the column has two spellings of one fraction, as versions 3.1 and 3.10 are."""
+        origin = self._origin
+        if (key := (origin.key, "spellings")) not in origin.parts.surveys:
+            blocks = (cells for part in origin.in_every_part() for cells, _ in part.table.texts(part.position))
+            texts = pl.concat([cells.filter(cells.str.contains("[.,]")).unique() for cells in blocks]).unique().sort()
+            spellings: dict[str, dict[str, None]] = {}
+            for text in texts.str.strip_suffix("e0"):
+                spellings.setdefault(self._shortest(text), {})[text.replace(",", ".")] = None
+            origin.parts.surveys[key] = [
+                list(each) for level, each in spellings.items() if len(each) > 1 and "." in level
+            ]
+        if alike := origin.parts.surveys[key]:
+            origin.table.note(Caution(f"In column {origin.name}, {listed(alike[0])} are kept apart as labels."))
+        elif origin.remembered.has_zeros is False and not origin.remembered.keeps_zeros:
+            origin.table.note(
+                Caution(f"In column {origin.name}, labels such as 3.10 were matched to the fit's as 3.1.")
+            )
+        origin.settle(has_zeros=True, keeps_zeros=bool(alike) or None)
+        return bool(alike or origin.remembered.keeps_zeros)
+
     def _means_missing(self, mark: str, *, bare: bool) -> bool:
         table, position = self._origin.table, self._origin.position
-        rows = [row for row in table.layout.sample if not is_mark(row.cells[position])]
+        rows = [row for row in table.layout.sample if not is_mark(row.cell(position))]
         among_quoted = bool(rows) and all(position in row.quoted for row in rows)
         if (bare and among_quoted and mark == "NA") or table.marks_numbers_with(mark):
             return True
@@ -97,6 +143,6 @@ class BooleanColumn:
         strays = (~texts.is_in(["true", "false"]) & texts.is_not_null()).arg_true()
         if len(strays):
             problem = "where true or false is needed. Correct the value, or write C() around the column."
-            raise self._origin.error(cells[strays[0]], locate(strays[0]), problem)
+            raise self._origin.error(cells, strays[0], locate, problem)
         missing = texts.is_null().to_numpy()
         return Numbers(np.asarray((texts == "true").fill_null(False)), missing if missing.any() else None)

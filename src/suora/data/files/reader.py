@@ -1,96 +1,77 @@
 """Files of any format, one after another, as one source."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import polars as pl
-
-from suora.data.batch import Batch, Request, Selection
+from suora.data.batch import Batch, Request, exclusion_notes
+from suora.data.files.conventions import Parts
 from suora.data.files.decoding import CHUNK_BYTES, Chunk, chunks_of, text_chunks
 from suora.data.files.description import File, Files, ReadOptions, option, unreadable
 from suora.data.files.text import TextTable
-from suora.data.files.text_pass import TextPass
+from suora.data.files.typed import TypedTable, open_typed
 from suora.data.source import TableSource, progress_listener
-from suora.data.streams import LazySource, of_one_kind, require_same_columns
+from suora.data.streams import of_one_kind, require_same_columns
 from suora.errors import Caution, SuoraError
+from suora.forks import require_unforked
 from suora.wording import brief_notes, listed
 
 _CACHED_VALUES = 4_000_000
-_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-class TypedTable:
-    """A Parquet or Arrow file, which needs no guessing."""
-
-    def __init__(self, file: File, options: ReadOptions, query: pl.LazyFrame) -> None:
-        if options != ReadOptions():
-            raise SuoraError(f"{file.name} holds typed columns, to which no reading option applies. Leave them out.")
-        self.file, self._query = file, query
-        self.notes: dict[str, None] = {}
-
-    def _open(self, request: Request) -> LazySource:
-        return LazySource(self._query, request, self.file.name, partial(unreadable, self.file.name))
-
-    def head(self, n_rows: int) -> pl.DataFrame:
-        reader = self._open(Request(rest=True))
-        with reader.running():
-            return self._query.head(n_rows).collect()[:, list(reader.selection.rest)]
-
-    def select(self, request: Request) -> Selection:
-        return self._open(request).selection
-
-    def batches(self, request: Request) -> Iterator[tuple[Batch, int]]:
-        reader, size = self._open(request), os.path.getsize(self.file.path)
-        done, n_rows = 0, 0
-        for batch in reader.read():
-            done, n_rows = done + batch.n_rows, n_rows or self._query.select(pl.len()).collect().item()
-            yield batch, size * done // n_rows
-        self.notes = dict.fromkeys(reader.notes)
-
-
-def open_file(file: File, options: ReadOptions, wanted: Collection[str]) -> TextTable | TypedTable:
-    """A file's table. Its first bytes, not its name, tell the format."""
+def open_file(
+    file: File, options: ReadOptions, wanted: Collection[str], whole: Sequence[File]
+) -> TextTable | TypedTable:
+    """The table of one of the `whole` files. Its first bytes, not its name, tell the format."""
+    require_unforked()
     try:
         with open(file.path, "rb") as stream:
-            start = stream.read(8)
+            start = stream.read(32)
     except OSError as error:
         raise unreadable(file.name, error) from None
-    if start.startswith(b"PAR1\x15") or (start.startswith(b"PAR1") and file.path.lower().endswith(".parquet")):
-        return TypedTable(file, options, pl.scan_parquet(file.path, glob=False, hive_partitioning=False))
-    if start == b"ARROW1\0\0":
-        return TypedTable(file, options, pl.scan_ipc(file.path, glob=False, hive_partitioning=False))
-    if start.startswith(_WORKBOOK):
-        return _open_sheet(file, options, wanted)
-    return TextTable(file, options, partial(text_chunks, file, options.encoding), wanted)
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from suora.data.files.sheets import is_workbook
+
+        if is_workbook(file):
+            return _open_sheet(file, options, wanted)
+    typed = open_typed(file, start, options, whole)
+    return typed or TextTable(file, options, partial(text_chunks, file, options.encoding), wanted)
 
 
 def _open_sheet(file: File, options: ReadOptions, wanted: Collection[str]) -> TextTable:
-    """The first sheet that holds the names, or else comes nearest."""
+    """The first sheet that holds the names, or else comes nearest. Hidden sheets come last."""
     from suora.data.files.sheets import sheets_as_csv
 
-    tables = {}
-    for name, text in sheets_as_csv(file, options):
-        sheet = replace(file, name=f"{file.name} (sheet {name!r})")
+    tables, scores = {}, {}
+    for name, text, is_hidden, has_times in sheets_as_csv(file, options):
         if text.strip(b'\n," '):
-            tables[name] = TextTable(sheet, replace(options, sep=","), partial(_sheet_chunks, text, sheet), wanted)
+            sheet = replace(file, name=f"{file.name} (sheet {name!r})")
+            # Lines are excluded from the chosen sheet alone, and another may lack them.
+            chunks = partial(_sheet_chunks, text, sheet)
+            table = TextTable(
+                sheet, replace(options, sep=","), partial(_sheet_chunks, text, replace(sheet, excluded=())), wanted
+            )
+            tables[name] = table, chunks, has_times
+            has_table = len(table.layout.sample) > 1 and any(map(table.layout.is_numeric, range(table.layout.width)))
+            scores[name] = table.layout.matched, has_table, not is_hidden
     if not tables:
         raise SuoraError(f"The workbook is empty: {file.line(1)} has no header. Check the file and the sheet.")
-    scores = {name: (table.layout.matched, _has_table(table)) for name, table in tables.items()}
     first, *others = (name for name in tables if scores[name] == max(scores.values()))
+    table, chunks, has_times = tables[first]
+    table = TextTable(table.file, table.options, chunks, wanted) if file.excluded else table
     if others and wanted:
-        tables[first].note(
+        table.note(
             Caution(
                 f"Sheet {first!r} of {file.name} was read, but the columns are also on {listed(others)}. "
                 f"Choose the sheet: {option('sheet', first)}."
             )
         )
-    return tables[first]
-
-
-def _has_table(table: TextTable) -> bool:
-    return len(table.layout.sample) > 1 and any(map(table.layout.is_numeric, range(table.layout.width)))
+    if not scores[first][-1] and options.sheet is None:
+        table.note(Caution(f"The columns are on sheet {first!r} of {file.name}, which is hidden."))
+    if has_times:
+        table.note(f"Any times of day and durations in {file.name} are in days.")
+    return table
 
 
 def _sheet_chunks(text: bytes, sheet: File) -> Iterator[Chunk]:
@@ -100,28 +81,32 @@ def _sheet_chunks(text: bytes, sheet: File) -> Iterator[Chunk]:
     return chunks_of(blocks, sheet, "utf_8")
 
 
-class FileSource(TableSource):
-    """Reads files. Little data is kept after the first pass; much is read again for each."""
+def _text_tables(files: Sequence[File], options: ReadOptions, wanted: Collection[str]) -> Iterator[TextTable]:
+    tables = (open_file(file, options, wanted, files) for file in files)
+    return (table for table in tables if isinstance(table, TextTable))
 
-    is_slow_to_read = True
+
+class FileSource(TableSource):
+    """Reads files as they were when it was opened. Little data is kept after the first pass; much is read again."""
+
+    is_slow_to_read = excludes_lines = True
 
     def __init__(self, data: Files, request: Request) -> None:
-        self._data, self._request = data, request
-        self._wanted = {*request.values, *request.labels, *request.unread}
-        self._first = self._open(data.files[0])
+        self._files, self._request = tuple(file.stamped() for file in data.files), request
+        wanted, whole = {*request.values, *request.labels, *request.unread}, data.whole or self._files
+        self._open = partial(open_file, options=data.options, wanted=wanted, whole=whole)
+        self._parts = Parts(
+            partial(_text_tables, whole, data.options, wanted) if len(whole) > 1 else None, request.conventions
+        )
+        self._first = self._open(self._files[0])
         self.selection = self._first.select(request)
-        self.notes = tuple(self._first.notes)
+        excluded = [
+            f"{file.name}:{line}" if file.is_part else line
+            for file in data.whole or self._files
+            for line in file.excluded
+        ]
+        self.notes = (*self._first.notes, *exclusion_notes(excluded))
         self._kept: list[Batch] | None = None
-
-    def _open(self, file: File) -> TextTable | TypedTable:
-        table = open_file(file, self._data.options, self._wanted)
-        if isinstance(table, TextTable):
-            table.siblings = partial(self._text_tables, file)
-        return table
-
-    def _text_tables(self, but: File) -> Iterator[TextTable]:
-        tables = (self._open(file) for file in self._data.files if file != but)
-        return (table for table in tables if isinstance(table, TextTable))
 
     def read(self) -> Iterator[Batch]:
         if self._kept is not None:
@@ -130,29 +115,37 @@ class FileSource(TableSource):
         kept: list[Batch] = []
         room = 0 if self._request.verbatim else _CACHED_VALUES
         named = self._named_batches()
-        for batch in of_one_kind(named) if len(self._data.files) > 1 else (batch for _, batch in named):
+        for batch in of_one_kind(named) if len(self._files) > 1 else (batch for _, batch in named):
             room -= batch.n_rows * (len(batch.values) + len(batch.labels) + 1)
             kept = [*kept, batch] if room > 0 else []
             yield batch
         self._kept = kept if room > 0 else None
 
     def _named_batches(self) -> Iterator[tuple[str, Batch]]:
-        files, request = self._data.files, self._request
-        report = progress_listener.get() or (lambda done, total: None)
-        sizes = [os.path.getsize(file.path) if os.path.exists(file.path) else 0 for file in files]
+        request, report = self._request, progress_listener.get() or (lambda done, total: None)
+        sizes = [file.stamp[0] if file.stamp else 0 for file in self._files]
         before, total, notes, echoed = 0, sum(sizes), dict.fromkeys(self.notes), None
-        for file, size in zip(files, sizes, strict=True):
-            table = self._first if file is files[0] else self._open(file)
-            if request.rest:
-                require_same_columns(table.select(request).rest, self.selection.rest, file.name)
-            batches = TextPass(table, request) if isinstance(table, TextTable) else table.batches(request)
-            for batch, done in batches:
-                report(before + done, total)
-                if batch.verbatim is not None:
-                    echoed = echoed or batch.verbatim.columns
-                    require_same_columns(batch.verbatim.columns, echoed, file.name)
-                    batch = replace(batch, verbatim=batch.verbatim[:, echoed])
-                yield file.name, batch
+        for file, size in zip(self._files, sizes, strict=True):
+            try:
+                table = self._first if file.stamped() and file is self._files[0] else self._open(file)
+                if request.rest:
+                    require_same_columns(table.select(request).rest, self.selection.rest, file.name)
+                for batch, done in table.batches(request, self._parts):
+                    report(before + done, total)
+                    if batch.verbatim is not None:
+                        echoed = echoed or batch.verbatim.columns
+                        require_same_columns(batch.verbatim.columns, echoed, file.name)
+                        batch = replace(batch, verbatim=batch.verbatim[:, echoed])
+                    yield file.name, batch
+            except SuoraError:
+                file.stamped()  # a change would explain any other error
+                raise
+            file.stamped()
             before, notes = before + size, notes | table.notes
         report(total, total)
         self.notes = brief_notes(list(notes))
+        self.conventions = {
+            self.renames.get(name, name): each
+            for name, each in self._parts.settled.items()
+            if any(value is not None for value in each)
+        }
