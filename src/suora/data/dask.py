@@ -1,7 +1,6 @@
 """Dask: a function of each partition runs where that partition is, and the results are added in a fixed tree."""
 
 import math
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError
@@ -220,12 +219,12 @@ def _as_series(values: Any) -> Any:
     return values if values.ndim == 1 else values[values.columns[0]]
 
 
-def _shuffles(pieces: list[Any]) -> set[str]:
+def _shuffles(pieces: list[Any]) -> set[Any]:
     """The shuffles behind some pieces that deliver rows in no fixed order. Each of those waits at a barrier."""
     from dask.optimization import cull
 
     graph = pieces[0].dask if pieces else {}
-    barriers = {key for key in graph if isinstance(key, str) and re.match("(shuffle-)?barrier-", key)}
+    barriers = {key for key in graph if "barrier-" in (key[0] if isinstance(key, tuple) else str(key))}
     return barriers and barriers & cull(dict(graph), [piece.key for piece in pieces])[0].keys()
 
 

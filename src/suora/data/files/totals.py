@@ -309,7 +309,7 @@ class Totals:
             lines = range(self._first_after, self._first_after + n_below)
             raise SuoraError(
                 f"The rows from {file.line(lines[0])} on stand below the last total or mean. If they are no data, "
-                f"leave them out: {exclusion(file, *lines)}. If they are, leave out the totals in the same way, or keep "
+                f"leave them out: {exclusion(file, *lines)}. If they are, leave out the totals instead, or keep "
                 f"every record: {option('keep_totals', True)}."
             )
         if self._left_out:
