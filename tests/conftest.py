@@ -62,3 +62,4 @@ def write(tmp_path, monkeypatch):
 def any_blocks(request, monkeypatch):
     if request.param == "many blocks":
         monkeypatch.setattr("suora.data.files.decoding.CHUNK_BYTES", 2048)
+    return request.param

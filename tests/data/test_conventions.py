@@ -40,9 +40,21 @@ def test_a_bare_integer_anywhere_speaks_against_a_decimal_point(write):
     )
 
 
-def test_a_late_cell_proves_thousands(write):
+@pytest.mark.parametrize("sep", ";\t")
+def test_a_late_cell_proves_thousands(write, sep, any_blocks):
     people = np.append(np.arange(1001, 200_000, 211), 1_234_567)
-    assert_line(suora.fit("y ~ x", write("xy", in_thousands(people), "\t")), people, people % 7)
+    path = write("xy", in_thousands(people), sep)
+    if sep == "\t" and any_blocks == "many blocks":  # the usual point was presumed for the earlier ones
+        with pytest.raises(SuoraError, match=r"'1.234.567' on line 946.*decimal=','"):
+            suora.fit("y ~ x", path)
+    else:
+        assert_line(suora.fit("y ~ x", path), people, people % 7)
+
+
+def test_a_late_label_that_leaves_a_fixed_format_is_not_merged(write):
+    path = write("vy", [("3.10", 1), ("3.11", 2)] * 400 + [("3.1", 5)])
+    with pytest.raises((SuoraError, SuoraWarning), match=r"'3\.10'"):
+        suora.fit("y ~ C(v)", path)
 
 
 @pytest.mark.parametrize("sep", "\t,;")

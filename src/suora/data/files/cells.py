@@ -43,6 +43,7 @@ DATES = tuple(
 _DECORATED = re.compile(r"[<>≤≥~≈(]?\s*[+\-−]?\d[\d.,]*[)*\-]?|[+-]?inf(inity)?", re.IGNORECASE)
 _MEASURE = re.compile(r"[+\-−]?\d[\d.,]*\s?[^\d\s]{1,3}")
 _AMOUNT = re.compile(r"[+\-−]?\d+([.,]\d+)*")
+_PLAIN = re.compile(r"-?[0-9]{1,30}([.,][0-9]{1,30})?")  # most numbers, which spares them the slower patterns
 _LONGEST_VALUE = 400
 UNCALCULATED = "#UNCALCULATED"  # what a sheet's formula is read as if it has no value
 
@@ -59,6 +60,8 @@ def without_symbol(cell: str) -> str:
 
 def is_number(cell: str) -> bool:
     """Whether a cell is meant as a number, even one that is refused, such as <0.5."""
+    if _PLAIN.fullmatch(cell):
+        return True
     bare = without_symbol(cell)
     patterns = (NUMBER["."], NUMBER[","], _DECORATED)
     return len(bare) < _LONGEST_VALUE and any(pattern.fullmatch(bare) for pattern in patterns)
@@ -75,6 +78,8 @@ def is_value(cell: str) -> bool:
 
 
 def _kind(cell: str) -> Kind:
+    if _PLAIN.fullmatch(cell):
+        return "number"
     if as_date(cell):
         return "date"
     return "number" if is_number(cell) else "boolean" if cell.lower() in ("true", "false") else "text"

@@ -54,6 +54,7 @@ class Table(Protocol):
     file: File
     options: ReadOptions
     layout: Layout
+    is_short: bool  # whether it is one block, which costs little to read again
 
     @property
     def decimal_marks(self) -> frozenset[str]:

@@ -22,6 +22,8 @@ _FIELDS = {"d": "day", "m": "month", "y": "year"}
 
 def _witness(cells: pl.Series, locate: Locate) -> Evidence:
     """The orders that cells rule out, and for two-digit years, how often the dates rise and fall in each order."""
+    rows = cells.arg_unique()
+    cells = cells.gather(rows)
     first, middle, last = cells.str.extract_groups(_THREE_NUMBERS).struct.unnest()
     a, b, c = (part.cast(pl.Int32, strict=False) for part in (first, middle, last))
     facts = {"day first": (a > 12) & b.is_not_null(), "month first": b > 12, "differs": a != b}
@@ -34,7 +36,7 @@ def _witness(cells: pl.Series, locate: Locate) -> Evidence:
             steps = (year * 10_000 + middle * 100 + day).forward_fill().diff()
             facts |= {f"rises {order}": steps > 0, f"falls {order}": steps < 0}
         facts["named"] = b.is_null() & month.is_not_null()
-    return Evidence.of(facts, cells, locate)
+    return Evidence.of(facts, cells, lambda row: locate(rows[row]))
 
 
 def _has_order(evidence: Evidence) -> bool:

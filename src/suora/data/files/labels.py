@@ -58,12 +58,18 @@ class LabelColumn:
         return merged_labels(codes, levels, numeric=numeric)
 
     def _note_merged(self) -> None:
-        spellings = self._origin.parts.surveys.setdefault((self._origin.key, "levels"), {})
-        for text, level in self._levels.items() if len(spellings) < _REMEMBERED else ():
-            if level and (first := spellings.setdefault(level, tidy(text))) != tidy(text) and None not in spellings:
-                spellings[None] = f"In column {self._origin.name}, {listed([first, tidy(text)])} are one level."
-        if None in spellings:
-            self._origin.table.note(spellings[None])
+        """Whole numbers are one level however they are spelt, but fractions may be the numbers of versions."""
+        origin = self._origin
+        firsts = origin.parts.surveys.setdefault((origin.key, "levels"), {})
+        for text, level in self._levels.items() if len(firsts) < _REMEMBERED else ():
+            spelling = tidy(text).replace(",", ".").removesuffix("e0")
+            if level and (first := firsts.setdefault(level, spelling)) != spelling:
+                if "." in level and origin.parts.surveys.get((origin.key, "spellings")) == []:
+                    advice = "Spell them alike if they are one level, or else start every label with a letter"
+                    raise origin.doubt(f"{shown(first)} and, later in {origin.table.file.name}, {shown(text)}", advice)
+                origin.table.note(
+                    firsts.setdefault(None, f"In column {origin.name}, {listed([first, spelling])} are one level.")
+                )
 
     def _level(self, text: str) -> str | None:
         """The level that a cell stands for, or None if it is missing."""
@@ -97,7 +103,11 @@ class LabelColumn:
     def _keeps_zeros(self) -> bool:
         """Whether the column has two spellings of one fraction, as versions 3.1 and 3.10 are."""
         origin = self._origin
-        if (key := (origin.key, "spellings")) not in origin.parts.surveys:
+        decimals = {len(cell) - cell.replace(",", ".").find(".") for cell in origin.sample if is_number(cell)}
+        key = origin.key, "spellings"
+        if len(decimals) == 1 and not origin.table.is_short:  # a fixed format, to which `_note_merged` holds the rest
+            origin.parts.surveys.setdefault(key, [])
+        if key not in origin.parts.surveys:
             blocks = (cells for part in origin.in_every_part() for cells, _ in part.table.texts(part.position))
             texts = pl.concat([cells.filter(cells.str.contains("[.,]")).unique() for cells in blocks]).unique().sort()
             spellings: dict[str, dict[str, None]] = {}

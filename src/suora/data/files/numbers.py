@@ -87,8 +87,9 @@ class NumberColumn:
             cell for cell in dict.fromkeys(origin.sample) if is_number(cell) and cell not in (origin.missing or ())
         ]
         self.decimal, self._groups_thousands = given or proved_mark(sample), bool(given)
+        self._is_presumed = self._has_read = False  # a presumed point stands until a cell speaks against it
         if not self.decimal and any(_SHOWS[". or thousands"].match(cell) for cell in sample):
-            self.decimal = self._find_decimal()
+            self.decimal = self._find_decimal(may_presume=not origin.table.is_short)
         # The marks of missing values that have been met so far.
         self.marks = set(islice(filter(is_mark, sorted(set(origin.sample) - {""})), _MARKS_KEPT))
         self._whole = not any(re.search("[.,eE]", cell) for cell in sample)
@@ -107,7 +108,7 @@ class NumberColumn:
 
     @property
     def dtype(self) -> type[pl.DataType]:
-        if self._plain and (self._whole or self.decimal):
+        if self._plain and (self._whole or self.decimal) and not self._is_presumed:
             return pl.Int64 if self._whole else pl.Float64
         return pl.String
 
@@ -120,6 +121,7 @@ class NumberColumn:
         if known := [float(code) for code in codes if code is not None]:
             numbers = numbers.set(numbers.cast(pl.Float64).is_in(known).fill_null(False), None)
         self._origin.settle(decimal=self.decimal)
+        self._has_read = True
         column = from_polars(numbers)
         assert isinstance(column, Numbers)
         return column
@@ -154,6 +156,8 @@ class NumberColumn:
     def _parse(self, texts: pl.Series, written: pl.Series, locate: Locate) -> pl.Series:
         if not self.decimal and texts.str.contains(r"^[^eE]*([0-9][.,]|[.,][0-9])[^eE]*$|,[0-9]*[eE]").any():
             self.decimal = self._find_decimal()
+        if self._is_presumed:
+            self._confirm_point(texts)
         plain = texts
         if self.decimal == ",":
             # A point would be a thousands mark: spoiling it sends the cell down the careful route.
@@ -200,20 +204,24 @@ class NumberColumn:
             "If the column holds categories, write C() around it."
         )
 
-    def _find_decimal(self) -> str | None:
+    def _find_decimal(self, may_presume: bool = False) -> str | None:
         """By the column's own cells, else by the fit's, else by its neighbours' or custom; None if none needs one."""
         origin, layout = self._origin, self._origin.table.layout
         advice = f"Name the decimal mark: {option('decimal', ',')} (or '.')"
         neighbours, remembered = origin.table.decimal_marks, origin.remembered.decimal
         # Where a point is usual it needs no proof, since a cell that speaks against it cannot be read.
         is_usual = (layout.sep == "," and neighbours != {","}) or neighbours == {"."}
-        is_enough = _has_point_or_proof if is_usual and remembered != "," else _has_proof
+        is_customary = not (layout.sep in ",;" or neighbours)  # unless the column has bare integers too
+        is_hasty = (is_usual or (is_customary and may_presume)) and remembered != ","
+        is_enough = _has_point_or_proof if is_hasty else _has_proof
         mark, evidence = origin.proved(list(_OTHER), _witness, is_enough, advice)
         if mark or not (doubtful := evidence.among([". or thousands", ", or thousands"])):
             return mark
         has_point = ". or thousands" in doubtful
-        if has_point and (is_usual or not (layout.sep in ",;" or neighbours or "whole" in evidence)):
-            mark = "."
+        if is_hasty and not is_usual and "whole" in evidence:
+            return self._find_decimal()
+        if has_point and (is_usual or (is_customary and "whole" not in evidence)):
+            mark, self._is_presumed = ".", is_hasty and not is_usual
         elif len(neighbours) == 1 and not (has_point and layout.sep == ","):
             (mark,) = neighbours
         # One column has no separator to speak for it, and custom counts for nothing beside what the fit has seen.
@@ -227,6 +235,17 @@ class NumberColumn:
         if thousands := evidence.firsts.get(f"{_OTHER[mark]} or thousands"):
             origin.table.note(f"In column {origin.name}, {thousands} was read as thousands.")
         return mark
+
+    def _confirm_point(self, texts: pl.Series) -> None:
+        """Any cell but those like 1.234 calls for the evidence of the whole column."""
+        if without_marks(self._origin, texts.filter(~texts.str.contains(r"^-?[1-9][0-9]?[0-9]?\.[0-9]{3}$"))).count():
+            self._is_presumed, self.decimal = False, self._find_decimal()
+            if self.decimal != "." and self._has_read:
+                proof = self._origin.survey(_witness, _has_proof, whole=True).firsts[","]
+                raise self._origin.doubt(
+                    f"{proof}, far below cells that seemed to have a decimal point",
+                    f"Name the decimal mark: {option('decimal', ',')}",
+                )
 
     def _require_grouping(self, texts: pl.Series) -> None:
         """1,297 beside 0.500 may have the other decimal mark, unless some cell has thousands marks for certain."""

@@ -98,7 +98,8 @@ class TextTable:
 
     def kind(self, position: int, marks: Collection[str]) -> Kind | None:
         """What a column holds besides some `marks`, by its first values, however far down they are."""
-        if kind := kind_of(cell for cell in self.layout.cells(position) if cell not in marks):
+        sample = (cell for cell in self.layout.cells(position) if cell not in marks)
+        if kind := kind_of(sample) if marks else self.layout.kind(position):
             return kind
         samples = (texts.drop_nulls().unique(maintain_order=True).head(200) for texts, _ in self.texts(position))
         return next(filter(None, (kind_of(cell for cell in sample if cell not in marks) for sample in samples)), None)
@@ -190,7 +191,8 @@ class _Pass:
         decimal = "," if any(column.decimal == "," for column in self._numbers.values()) else "."
         types |= {at: pl.String for at, column in self._numbers.items() if column.decimal not in (None, decimal)}
         marks = sorted({mark for column in self._numbers.values() for mark in column.marks})
-        return lambda: (block, labelled_rows(block, self._table.layout), self._parse(block, types, marks, decimal))
+        layout, names = self._table.layout, self._totals.names
+        return lambda: (block, labelled_rows(block, layout, names), self._parse(block, types, marks, decimal))
 
     def _parse(self, block: RecordBlock, types: Types, marks: list[str], decimal: str) -> Columns:
         """The used columns: as numbers where that works, and otherwise as text, for a closer look."""

@@ -5,7 +5,7 @@ stands where such statistics do, the user is asked.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from itertools import pairwise, takewhile
 
@@ -48,14 +48,6 @@ _PLAIN = re.compile(
     rf"(?i)\W*((grand|sub|overall|column)\W*)?({'|'.join(_TOTALS + _MEANS)}|{_OTHERS})"
     r"(\W*|\W+(all|result|general|général|of .*|\(.*\))\W*)"
 )
-# Literal spellings let the search of a block run at the speed of memory.
-_QUICK = "|".join(
-    (
-        "otal|OTAL|otaal|esamt|ESAMT|ensumme|hteens|HTEENS|azem|AZEM|того|ТОГО|сего|СЕГО|合[計计]|总计|小計|平均",
-        r"verage|VERAGE|ittelwert|urchschnitt|oyenne|eskiarvo|(?:Avg|avg|AVG|[Mm]eans?|MEANS?|[Ss]oma)(?-u:\b)",
-        r"(?:[Ss]um(?:m?a|me)?|SUM(?:M?A|ME)?)(?-u:\b)",
-    )
-)
 _NAMES_STATISTIC = re.compile(rf"{_PLAIN.pattern}|\W*(?:{_SHORT})\W*").fullmatch
 _LONGEST_LABEL, _LONGEST_CLOSING = 40, 30
 _FEW_ROWS = 10  # more than these below a total are another section of the table
@@ -63,25 +55,29 @@ _ROWS_TRIED, _MARKS_KEPT, _TELLING_DIGITS = 20, 100, 4
 
 
 @cache
-def _label_pattern(sep: str) -> str:
-    edge, words = re.escape(sep).replace("\\\t", "\t"), "|".join(_TOTALS + _MEANS)
-    inside = f'[^{edge}"]{{0,{_LONGEST_LABEL // 2}}}'
-    return rf'(?i)(?:^|{edge})"?(?:{inside}[^\w{edge}"])?({words})(?:[^\w{edge}"]{inside})?"?(?:{edge}|$)'
+def _patterns(sep: str, words: tuple[str, ...]) -> tuple[str, str, str]:
+    """For a word in its usual letter cases, which is far the quickest to find; a short cell with one; and a word."""
+    spellings = sorted({each for word in words for each in (word, word.title(), word.upper())})
+    edge, any_word = f"\\x{ord(sep):02x}", "|".join(sorted(words, key=len, reverse=True))
+    inside, gap = f'[^{edge}"]{{0,{_LONGEST_LABEL // 2}}}', f"[ :()/=*.&&[^{edge}]]"
+    cell = f'(?i)(?:^|{edge})"?(?:{inside}(?:{gap}|-))?(?:{any_word})(?:{gap}{inside})?"?(?:{edge}|$)'
+    return f"(?:{'|'.join(spellings)})[^a-zA-Z]", cell, f"(?i){any_word}"
 
 
-def labelled_rows(block: RecordBlock, layout: Layout) -> dict[str, Indices]:
-    """The records with a short cell that speaks of a total or a mean, by that word."""
-    text = pl.Series([block.data]).cast(pl.String)
-    if not text.str.contains(_QUICK).item():
+def labelled_rows(block: RecordBlock, layout: Layout, names: Collection[str]) -> dict[str, Indices]:
+    """The records with a short cell that speaks of a total or a mean, by that word. `names` are known to be none."""
+    highest = np.frombuffer(block.data, np.uint8).max(initial=0)
+    words = tuple(word for word in _TOTALS + _MEANS if word not in names and (highest > 127 or word.isascii()))
+    start, cell, any_word = _patterns(separator(layout), words)
+    if highest < ord("A") or not (text := pl.Series([block.data]).cast(pl.String)).str.contains(start).item():
         return {}
     lines = text.str.split("\n").explode()
-    hits = lines.str.contains(_QUICK).arg_true()
+    hits = lines.str.contains(cell).arg_true()
     offsets = (lines.str.len_bytes() + 1).cum_sum().gather(hits).to_numpy() - 1
-    words = lines.gather(hits).str.extract(_label_pattern(separator(layout))).str.to_lowercase()
-    records = block.starts.searchsorted(offsets, "right") - 1
-    return {
-        word: np.unique(records[(words == word).fill_null(False).to_numpy()]) for word in words.drop_nulls().unique()
-    }
+    cells = lines.gather(hits).str.extract_all(cell).list.first()
+    found = {each: re.findall(any_word, each)[-1].lower() for each in cells.unique()}
+    own, records = cells.replace_strict(found, return_dtype=pl.String), block.starts.searchsorted(offsets, "right") - 1
+    return {word: np.unique(records[(own == word).to_numpy()]) for word in set(found.values())}
 
 
 class Totals:
@@ -96,6 +92,11 @@ class Totals:
         self._left_out: list[int] = []  # their number and the first line
         self._first_after = 0  # the line of the first row of data since the last statistic
         self._opening: tuple[int, Row] | None = None  # a first row that is called a total
+
+    @property
+    def names(self) -> list[str]:
+        """The words that have turned out to be names."""
+        return [word for word, is_statistic in self._are_statistics.items() if not is_statistic]
 
     def data_of(
         self, block: RecordBlock, labelled: Mapping[str, Indices], read: Callable[[Indices | slice], Batch]
@@ -134,7 +135,7 @@ class Totals:
         """The last records, for as long as they are named like statistics."""
         rows = (block.row(at, self._layout) for at in range(len(block.lines))[: -_LONGEST_CLOSING - 1 : -1])
         closing = list(takewhile(self._label, rows))[::-1]
-        return [] if len(closing) == _LONGEST_CLOSING else closing
+        return closing[-1:] if len(closing) == _LONGEST_CLOSING or len(closing) > len(block.lines) - 2 else closing
 
     def _equal(self, row: Row, sums: Floats, is_mean: bool, is_exact: bool = False) -> list[int]:
         """For each filled column in use: how many digits show it to be the statistic of rows that have these sums."""
@@ -157,7 +158,7 @@ class Totals:
                 found.append(len(digits) * is_equal)
         return found
 
-    def _adds_up(self, row: Row, sums: Floats, marks: list[Floats], is_closing: bool) -> bool:
+    def _adds_up(self, row: Row, sums: Floats, marks: list[Floats], is_closing: bool, is_name: bool = False) -> bool:
         """Whether a row holds the statistic that it names, of all rows above it or of those since an earlier one."""
         word = _WORD.search((self._label(row) or (0, ""))[1])
         if word is None or word["mean"]:
@@ -166,8 +167,9 @@ class Totals:
                 return True
         totals = (self._equal(row, sums - mark, False) for mark in (marks[0], *marks[:-_MARKS_KEPT:-1]))
         # Rates and ages do not add up, so one column will do if its digits rule out chance.
-        least = 1 if is_closing else _TELLING_DIGITS
-        return not (word and word["mean"]) and any(each and (all(each) or sum(each) >= least) for each in totals)
+        least = _TELLING_DIGITS - (is_closing and not is_name)
+        is_total = any(sum(each) >= least or (each and all(each) and not is_name) for each in totals)
+        return is_total and not (word and word["mean"])
 
     def _without_statistics(
         self, block: RecordBlock, batch: Batch, records: Indices, tried: dict[str, Indices], is_last: bool
@@ -243,11 +245,11 @@ class Totals:
 
     def _is_unnamed_total(self, row: Row, line: int, above: Floats) -> bool:
         layout, where = self._layout, self._table.file.line(line)
-        labels = [row.cell(at) for at in range(layout.named_width) if layout.kind(at) == "text"]
         has_gap = "" in map(row.cell, range(layout.named_width))
         # With no gap to show for it, chance must be ruled out: 0, 1, 2, 3 ends in its own total.
         is_sum = np.count_nonzero(self._equal(row, above, False, True)) > 1 and above[1].max() > (2 if has_gap else 3)
-        if is_sum and any(labels):
+        is_named = is_sum and any(row.cell(at) for at in range(layout.named_width) if layout.kind(at) == "text")
+        if is_named:
             self._table.note(
                 Caution(f"The last row, on {where}, equals the sums of the others. It has a name, so it was kept.")
             )
@@ -255,36 +257,35 @@ class Totals:
             self._table.note(
                 Caution(f"The last row, on {where}, reads like a footnote but is a whole record, so it was kept.")
             )
-        return bool(is_sum) and not any(labels)
+        return bool(is_sum) and not is_named
+
+    def _is_name(self, row: Row) -> bool:
+        """Whether rows of data have this label too."""
+        at, label = self._label(row) or (0, "")
+        word = _WORD.search(label)
+        is_statistic = self._are_statistics.get(word[0].lower()) if word else None
+        return self._layout.cells(at).count(label) > 1 if is_statistic is None else not is_statistic
 
     def _is_data(self, row: Row, line: int, closing: list[Row]) -> bool:
         """For one of the `closing` rows."""
-        at, label = self._label(row) or (0, "")
-        word = _WORD.search(label)
+        label, is_name = (self._label(row) or (0, ""))[1], self._is_name(row)
+        word, is_plain = _WORD.search(label), _PLAIN.fullmatch(label)
         if self._keeps_all and not self._is_misplaced(row):
             return True
-        if self._is_misplaced(row) or (
-            (word or _PLAIN.fullmatch(label))
-            and self._adds_up(row, self._sums, self._marks, True)
-            and not (word and word["mean"] and self._are_statistics.get(word[0].lower()) is False)
-        ):
+        # A firm called Total may have a grand total below it, but then chance must be ruled out.
+        is_called = word["total"] or not is_name if word else is_plain and not is_name
+        if self._is_misplaced(row) or (is_called and self._adds_up(row, self._sums, self._marks, True, is_name)):
             self._leave_out([line])
             self._marks, self._first_after = [*self._marks, self._sums], 0
             return False
         labels = {(self._label(other) or (0, ""))[1] for other in closing}
-        is_name = (
-            self._are_statistics.get(word[0].lower()) is False if word else self._layout.cells(at).count(label) > 1
-        )
-        is_in_block = (len(labels) > 1 and not word) or (self._left_out and not self._first_after)
-        if not is_name and (_PLAIN.fullmatch(label) or is_in_block):
+        is_block = not (word or any(map(self._is_name, closing))) and sum(map(str.isalpha, labels)) > 1
+        if not is_name and (is_plain or is_block or (self._left_out and not self._first_after)):
             lines = list(range(line, line + len(closing) - closing.index(row)))
             raise self._question(row, lines, "but does not total or average the rows above it")
         if word and not is_name:
-            self._table.note(
-                Caution(
-                    f"The row on {self._table.file.line(line)} says {shown(label)} but does not add up, so it was kept."
-                )
-            )
+            where = self._table.file.line(line)
+            self._table.note(Caution(f"The row on {where} says {shown(label)} but does not add up, so it was kept."))
         self._sums = self._sums + self._row_terms(row)
         self._first_after = self._first_after or line
         return True

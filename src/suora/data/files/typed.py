@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -34,21 +35,24 @@ _STATISTICAL = {
 }
 
 
-class TypedTable:
+class TypedTable(ABC):
     """Reads the used columns a slice at a time, which spares the memory that a reader spends on reading ahead."""
 
     names: list[str]
-    n_rows: int | None = None
     apart: Collection[str] = ()  # the columns that are no part of a formula's dot
 
     def __init__(self, file: File) -> None:
         self.file, self.notes = file, dict[str, None]()
 
-    def rows(self, names: list[str], start: int, size: int) -> pl.DataFrame:
-        raise NotImplementedError
+    @abstractmethod
+    def rows(self, names: list[str], start: int, size: int) -> pl.DataFrame: ...
 
-    def column(self, values: pl.Series, as_labels: bool, as_numbers: bool) -> Column:
-        return from_polars(values, as_labels)
+    @abstractmethod
+    def count(self) -> int:
+        """The rows, or 0 if the file does not say."""
+
+    @abstractmethod
+    def column(self, values: pl.Series, as_labels: bool, as_numbers: bool) -> Column: ...
 
     def select(self, request: Request) -> Selection:
         return select(request, self.names, self.file.name, [self.names.index(name) for name in self.apart])
@@ -66,10 +70,11 @@ class TypedTable:
         """Each with the bytes of the file done."""
         selection, file = self.select(request), self.file
         names = self.names if request.verbatim else [self.names[at] for at in selection.positions or [0]]
-        size = max(1000, _BATCH_VALUES // len(names))
+        size, n_rows = max(1000, _BATCH_VALUES // len(names)), 0
         for start in count(0, size):
             frame, table = self.frame(names, start, size, [selection.values[name] for name in request.numbers])
             end = start + frame.n_rows
+            n_rows = n_rows or (self.count() if frame.n_rows == size else end)
             if frame.n_rows:
                 batch = batch_of(frame, selection, request, row_locator(start, f" of {file.name}"))
                 self.notes |= dict.fromkeys(doubts(batch))
@@ -78,7 +83,7 @@ class TypedTable:
                     kept = np.flatnonzero(~np.isin(np.arange(start, end), file.excluded))
                     batch = replace(rows_of(batch, kept), verbatim=table[kept] if request.verbatim else None)
                 if batch.n_rows:
-                    yield batch, os.path.getsize(file.path) * end // max(self.n_rows or end, end)
+                    yield batch, os.path.getsize(file.path) * end // max(n_rows, end)
             if frame.n_rows < size:
                 break
         if file.excluded and file.excluded[-1] >= end:
@@ -126,11 +131,15 @@ class _Columnar(TypedTable):
             for key, value in file.partition
             if key not in stored
         )
-        self.names, self.n_rows = self._query.collect_schema().names(), query.select(pl.len()).collect().item()
+        self.names = self._query.collect_schema().names() if file.partition or index else stored
+
+    def count(self) -> int:
+        return int(self._query.select(pl.len()).collect().item())
 
     def rows(self, names: list[str], start: int, size: int) -> pl.DataFrame:
         table = self._query.select(pl.nth([self.names.index(name) for name in names])).slice(start, size).collect()
-        return table.with_columns(self._period_starts(table[name]) for name in names if name in self._periods)
+        periods = [self._period_starts(table[name]) for name in names if name in self._periods]
+        return table.with_columns(periods) if periods else table
 
     def _period_starts(self, periods: pl.Series) -> pl.Series:
         """pandas counts periods from the one that holds the start of 1970. Its years and weeks end where it is told."""
@@ -214,7 +223,7 @@ class _Statistical(TypedTable):
         self._reader: Any = readers.get(kind, pyreadstat.read_sas7bdat)
         self._errors = pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError
         described = self._read(metadataonly=True)[1]
-        self.names, self.n_rows, self._labels = (
+        self.names, self._n_rows, self._labels = (
             described.column_names,
             described.number_rows,
             described.variable_value_labels,
@@ -223,6 +232,9 @@ class _Statistical(TypedTable):
             formats = pyreadstat.read_sas7bcat(catalog, output_format="polars")[1].value_labels
             self._labels = {name: formats[key] for name, key in described.variable_to_label.items() if key in formats}
         self._is_factor: dict[str, bool] = {}
+
+    def count(self) -> int:
+        return int(self._n_rows or 0)
 
     def _read(self, **keywords: Any) -> Any:
         try:
@@ -241,7 +253,7 @@ class _Statistical(TypedTable):
             return column
         if name not in self._is_factor and not as_labels:
             slices = (
-                self.rows([name], start, _BATCH_VALUES)[name] for start in range(0, self.n_rows or 1, _BATCH_VALUES)
+                self.rows([name], start, _BATCH_VALUES)[name] for start in range(0, self.count() or 1, _BATCH_VALUES)
             )
             self._is_factor[name] = all(set(each.drop_nulls().unique()) <= labels.keys() for each in slices)
         if not (as_labels or self._is_factor[name] or isinstance(column, Labels)):
