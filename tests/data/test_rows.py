@@ -228,3 +228,10 @@ def test_pandas_rows_go_by_their_labels(labels):
     for data, exclude in (frame, 0), (pl.from_pandas(frame), 401), (frame, frame["x"] > 100):
         with pytest.raises(SuoraError, match="exclude"):
             suora.fit("y ~ x", data, exclude=exclude)
+
+
+def test_a_label_of_two_levels_is_excluded_and_other_rows_can_still_be_drawn():
+    frame = pd.DataFrame([*ROWS, ("odd", 7, -900)], columns=list("gxy")).set_index(["g", "x"])
+    fit = suora.fit("y ~ x", frame, exclude=[("odd", 7)])
+    assert_line(fit, X, Y)
+    assert fit.plot(frame[:9]).axes

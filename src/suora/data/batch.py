@@ -56,6 +56,8 @@ def label_text(level: Hashable) -> str:
         return str(int(level))
     if isinstance(level, datetime):
         return str(level).removesuffix(" 00:00:00")
+    if isinstance(level, tuple):
+        return str(tuple(part.item() if isinstance(part, np.number) else part for part in level))
     return str(level)
 
 

@@ -146,8 +146,7 @@ def _numeric_columns(files: Files) -> tuple[str, ...]:
     if len(columns) < 2:
         found = f"only one, {shown(columns[0])}" if columns else "none"
         raise SuoraError(
-            f"The explorer needs two named columns of numbers, and {files.files[0].name} has {found}. "
-            "Choose a table with the names in its first row."
+            f"The explorer needs two columns of numbers, and {files.files[0].name} has {found}. Choose another table."
         )
     return columns
 

@@ -132,14 +132,13 @@ class Scene:
 
     @cached_property
     def cloud(self) -> Cloud:
-        """Any rows can be drawn beside a fit, so these are unweighted if the fit's weights are not at hand."""
+        """Any rows can be drawn beside a fit, so they are taken plainly if its weights or excluded rows are absent."""
         try:
-            source = self.source
+            return gather(self.fit, self.source)
         except SuoraError:
-            if not self.roles.is_empty:
+            if not self.roles.is_empty or self.fit.roles.is_empty:
                 raise
-            source = self.fit.design.open(self.data, self.y)
-        return gather(self.fit, source)
+        return gather(self.fit, self.fit.design.open(self.data, self.y))
 
     @cached_property
     def observations(self) -> dict[str, Floats]:
