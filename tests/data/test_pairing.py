@@ -108,7 +108,7 @@ def test_tensors_in_a_dict():
     for fit in (
         suora.fit("y ~ x", {"x": x, "y": y}),
         suora.fit(x, y),
-        suora.fit("y ~ x", FRAME.assign(x=x.float()), weights=x * 0 + 1),
+        suora.fit("y ~ x", FRAME.assign(x=x.tolist()), weights=x * 0 + 1),
     ):
         assert_line(fit, x.tolist(), FRAME.y)
 

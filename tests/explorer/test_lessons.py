@@ -168,7 +168,7 @@ def test_dates_are_days_and_text_is_not_offered():
         (b"PK\x03\x04 not a workbook", "mine.csv"),
         (b"PAR1\x15 not Parquet", "mine.csv"),
         (b"\x1f\x8b not gzip", "mine.csv"),
-        (b"x,y\nred,blue\ngreen,grey\n", "two named columns of numbers"),
+        (b"x,y\nred,blue\ngreen,grey\n", "two columns of numbers"),
         (b"x,y\n1,2\n2,inf\n3,4\n", "line 3"),
         (b"x,y\n" + b"1,2\n" * 5000 + b"3,many\n", "line 5002"),
     ],

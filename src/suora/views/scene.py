@@ -136,7 +136,7 @@ class Scene:
         try:
             return gather(self.fit, self.source)
         except SuoraError:
-            if not self.roles.is_empty or self.fit.roles.is_empty:
+            if not self.roles.is_empty:
                 raise
         return gather(self.fit, self.fit.design.open(self.data, self.y))
 
