@@ -13,7 +13,7 @@ def test_reference_cases(shared, cases):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("faults", ["engine", "files", "frames"])
+@pytest.mark.parametrize("faults", ["engine", "files", "frames", "statements"])
 def test_known_faults(shared, faults):
     command = [sys.executable, "-m", "pytest", "-q", shared / "cases" / "faults" / f"test_{faults}.py"]
     result = subprocess.run([*command, "-p", "no:cacheprovider"], capture_output=True, text=True, check=False)

@@ -18,6 +18,18 @@ class UnknownName(SuoraError, KeyError):
     __str__ = SuoraError.__str__
 
 
+class UnknownColumn(SuoraError):
+    """The data lacks a column that was asked for."""
+
+
+class UnknownAttribute(SuoraError, AttributeError):
+    """An `AttributeError` too, so that `hasattr` works."""
+
+
+class UnknownKeyword(SuoraError, TypeError):
+    """A `TypeError` too, as Python's own would be."""
+
+
 class SuoraWarning(UserWarning):
     """A fit succeeded, but something in its notes should not be missed."""
 

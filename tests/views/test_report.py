@@ -10,7 +10,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 import suora
-from suora.views.summary import in_short
+from suora.views.sentences import in_short
 
 
 @pytest.fixture

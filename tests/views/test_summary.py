@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import suora
-from suora.views.text import Grid, number, p_value, plain, shorten
+from suora.views.text import Grid, number, p_value, plain
+from suora.wording import shorten
 
 HOSTILE = "<script>x</script>[red]\x1b[2J\u202e\n"
 

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from suora.cli.terminal import tell, warnings_told
 from suora.errors import SuoraError
+from suora.wording import as_option, spelt
 
 _BAD_INPUT = 1
 _INTERRUPTED = 128 + signal.SIGINT
@@ -53,7 +54,7 @@ def run(arguments: Sequence[str]) -> int:
 
         from suora.cli.commands import app
 
-        with warnings_told():
+        with warnings_told(), spelt(as_option):
             get_command(app).main(list(arguments), prog_name="suora", windows_expand_args=False)
     except SystemExit as end:
         return int(end.code or 0)

@@ -13,7 +13,7 @@ from suora.cli.terminal import progress_bar, show
 from suora.errors import warn
 from suora.output import whole_file
 
-_NOT_CSV = (".gz", ".bz2", ".xz", ".zip", ".xls", ".xlsx", ".parquet", ".arrow", ".json", ".tsv")
+_NOT_CSV = (".gz", ".bz2", ".xz", ".zip", ".xls", ".xlsx", ".parquet", ".arrow", ".json")
 
 
 def _examples(*lines: str) -> str:
@@ -158,28 +158,38 @@ def predict_command(
     level: Annotated[
         float | None, Option(metavar="SHARE", help="The coverage of --interval; 0.95 unless given.")
     ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="The new rows' weights, or one number; by default, as in the fit.")
+    ] = None,
     out: Annotated[str, Option("--output", "-o", metavar="OUT", help="The file to write; - is standard output.")] = "-",
     reading: Reading,
 ) -> None:
     """Write each row with its prediction, as CSV."""
     from suora.cli.predictions import write_predictions
-    from suora.inference.prediction import predict_batches
+    from suora.inference.prediction import interval_of, predicted_batches
 
-    if level is not None and interval is None:
-        raise BadParameter("it needs --interval as well.", param_hint="--level")
+    for name, value in ("--level", level), ("--weights", weights):
+        if value is not None and interval is None:
+            raise BadParameter("it needs --interval as well.", param_hint=name)
     to_file = out != "-"
     source = _open(data, reading, [out if to_file else STANDARD_OUTPUT], model)
     if out.lower().endswith(_NOT_CSV):
         raise BadParameter("predictions are written as plain CSV, so name a .csv file.", param_hint="--output")
     fit = suora.load(model)
-    batches = predict_batches(
-        fit.design, fit.solution, source, interval=interval, level=0.95 if level is None else level
-    )
+    wanted = interval and interval_of(fit, interval, 0.95 if level is None else level, _number_or_text(weights))
+    batches = ((batch.verbatim, figures) for batch, figures in predicted_batches(fit, source, wanted, True, True))
     with (
         whole_file(out) if to_file else nullcontext(sys.stdout.buffer) as handle,
         progress_bar(wanted=not handle.isatty()),
     ):
         write_predictions(batches, handle)
+
+
+def _number_or_text(text: str | None) -> float | str | None:
+    try:
+        return text and float(text)
+    except ValueError:
+        return text
 
 
 @app.command("check", epilog=_examples('check examples/coffee.csv "backspaces ~ coffee"'))

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from suora.errors import SuoraError
+from suora.wording import as_option
 
 Data = Annotated[
     str,
@@ -103,14 +104,16 @@ class Reading:
 
     def flags(self) -> list[str]:
         """The options as they would be typed again."""
-        from suora.data.files.description import flag
-
         given = (
             (name, each)
             for name, value in _given(self).items()
             for each in (value if isinstance(value, list) else [value])
         )
-        return [flag(name, value) + ("" if isinstance(value, bool) else f"={value}") for name, value in given]
+        return [
+            as_option(name, value if isinstance(value, bool) else None)
+            + ("" if isinstance(value, bool) else f"={value}")
+            for name, value in given
+        ]
 
 
 def _lines(text: str) -> Iterator[str]:

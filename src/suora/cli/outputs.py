@@ -15,7 +15,8 @@ from typer import BadParameter, Option
 from suora.errors import SuoraError
 from suora.formula.unparse import quote
 from suora.output import whole_file
-from suora.views.text import ELLIPSIS, Grid, count, plain, shorten
+from suora.views.text import Grid, count, plain
+from suora.wording import ELLIPSIS, shorten_all
 
 if TYPE_CHECKING:
     from suora import Fit, Scores
@@ -41,9 +42,15 @@ class Outputs:
         Option(metavar="KIND", help="fit, squares, surface, diagnostics, correlation, coefficients or partial."),
     ] = None
 
+    plot_interval: Annotated[
+        Literal["confidence", "prediction"] | None,
+        Option(metavar="KIND", help="The band around the fit: confidence, unless this says prediction."),
+    ] = None
+
     def __post_init__(self) -> None:
-        if self.plot is None and self.plot_kind:
-            raise BadParameter("it needs --plot IMAGE as well.", param_hint="--plot-kind")
+        for name, value in ("--plot-kind", self.plot_kind), ("--plot-interval", self.plot_interval):
+            if self.plot is None and value:
+                raise BadParameter("it needs --plot IMAGE as well.", param_hint=name)
         if self.plot is not None and _image_format(self.plot) not in _IMAGE_FORMATS:
             raise BadParameter(f"the name must end in .{', .'.join(_IMAGE_FORMATS)}.", param_hint="--plot")
 
@@ -58,7 +65,9 @@ class Outputs:
         """Write the report and the plot, given the rows that were fitted."""
         # The plot is first, as it alone can refuse a model, and then nothing is written.
         if self.plot:
-            figure = fit.plot(data, kind=self.plot_kind)
+            figure = fit.plot(
+                data, kind=self.plot_kind, **({"interval": self.plot_interval} if self.plot_interval else {})
+            )
             with whole_file(self.plot) as handle:
                 figure.savefig(handle, format=_image_format(self.plot), dpi=150)
         if self.report:
@@ -119,7 +128,8 @@ def _json_value(value: Any) -> object:
 
 def listing(columns: Sequence[tuple[str, str]], command: Sequence[str]) -> str:
     """`columns` are names with their kinds; `command` is the one given, which lacks only its formula."""
-    rows = [(shorten(quote(name), 80), kind) for name, kind in columns[:_LISTED]]
+    names = shorten_all([quote(name) for name, _ in columns[:_LISTED]], 80)
+    rows = [(name, kind) for name, (_, kind) in zip(names, columns, strict=False)]
     if len(columns) > _LISTED:
         rows.append((f"{ELLIPSIS} {count(len(columns) - _LISTED)} more", ""))
     table = Grid(("Column", "Holds"), rows, "<").text()

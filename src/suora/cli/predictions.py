@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
+from suora.data.batch import Verbatim
 from suora.errors import SuoraError, warn
 from suora.views.text import plain
 
@@ -14,15 +15,19 @@ _FORMULA_START = r"^(?:[\t\r]|\s*[=+\-@＝＋－＠])"
 _NUMBER = r"^ *(?:-+|[+-][.,]?[0-9][0-9.,' \u00a0\u202f]*(?:[eE][+-]?[0-9]+)?) *$"
 
 
-def write_predictions(batches: Iterable[tuple[pl.DataFrame, Mapping[str, Any]]], handle: BinaryIO) -> None:
-    """Write the input's columns, then the predicted ones. A missing prediction is an empty cell."""
-    started = False
-    for rows, predicted in batches:
-        if not started:
-            started = True
-            _write_rows([pl.Series([name]) for name in _header(rows.columns, list(predicted))], handle)
-        _write_rows([*rows, *(pl.Series(values, nan_to_null=True) for values in predicted.values())], handle)
-    if not started:
+def write_predictions(batches: Iterable[tuple[Verbatim, Mapping[str, Any]]], handle: BinaryIO) -> None:
+    """Write the input's columns, then the predicted ones, with the input's separator and decimal mark.
+
+    A missing prediction is an empty cell.
+    """
+    first = None
+    for echoed, predicted in batches:
+        rows = echoed.rows
+        if first is None:
+            first = echoed
+            _write_rows([pl.Series([name]) for name in _header(rows.columns, list(predicted))], first, handle)
+        _write_rows([*rows, *(pl.Series(values, nan_to_null=True) for values in predicted.values())], first, handle)
+    if first is None:
         raise SuoraError("The data has no rows, so there is nothing to predict. Check the file.")
 
 
@@ -38,14 +43,16 @@ def _header(given: list[str], added: list[str]) -> list[str]:
     return header + added
 
 
-def _write_rows(columns: list[pl.Series], handle: BinaryIO) -> None:
+def _write_rows(columns: list[pl.Series], style: Verbatim, handle: BinaryIO) -> None:
     frame = pl.DataFrame({str(position): _writable(column) for position, column in enumerate(columns)})
     # Polars writes to memory, so that a closed pipe or a full disk is Python's own OSError.
     buffer = io.BytesIO()
-    frame.with_columns(_defused(pl.col(pl.String))).write_csv(buffer, include_header=False)
+    frame.with_columns(_defused(pl.col(pl.String))).write_csv(
+        buffer, include_header=False, separator=style.sep, decimal_comma=style.decimal == ","
+    )
     content = buffer.getvalue()
     if handle.isatty():
-        content = "\n".join(map(plain, content.decode().split("\n"))).encode()
+        content = "\n".join("\t".join(map(plain, line.split("\t"))) for line in content.decode().split("\n")).encode()
     handle.write(content)
     handle.flush()
 

@@ -87,7 +87,7 @@ class ArraySource(Source):
         arrays = self.arrays
         rows = range(arrays.first_row, arrays.first_row + arrays.n_rows) if arrays.index is None else arrays.index
         self.arrays = arrays._replace(excluded=excluded_among(rows, roles))
-        self.roles = Roles(excluded=roles.excluded)
+        self.roles = self.roles._replace(excluded=roles.excluded)
 
     def batches(self) -> Iterator[Arrays]:
         yield self.arrays

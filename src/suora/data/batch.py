@@ -5,7 +5,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from difflib import get_close_matches
 from enum import StrEnum
 from itertools import accumulate
 from numbers import Integral
@@ -14,8 +13,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from suora.errors import SuoraError
-from suora.wording import listed, shown
+from suora.errors import SuoraError, UnknownColumn
+from suora.wording import keyword, listed, near_miss, shorten, shown
 
 
 @dataclass(frozen=True)
@@ -149,6 +148,14 @@ class Request:
         )
 
 
+class Verbatim(NamedTuple):
+    """Every column of some rows as a file has them, in a Polars frame, with the file's separator and decimal mark."""
+
+    rows: Any
+    sep: str = ","
+    decimal: str = "."
+
+
 @dataclass(frozen=True)
 class Batch:
     """Consecutive rows. Columns are keyed as the request spelt them; those of `rest`, by their own names."""
@@ -157,7 +164,7 @@ class Batch:
     values: Mapping[str, Column]
     labels: Mapping[str, Labels]
     locate: Callable[[int], str] = field(repr=False)  # a row of this batch as "row 17" or "line 19 of a.csv"
-    verbatim: Any = None  # a Polars frame
+    verbatim: Verbatim | None = None
     roles: Roles = NO_ROLES
     excluded: NDArray[np.bool_] | None = None  # rows that keep their places but are not to be used
     index: Any = None  # that of a pandas frame whose rows go by their labels
@@ -300,7 +307,9 @@ def _groupings(cluster: Any) -> tuple[Any, ...]:
     elif isinstance(cluster, list | tuple) and len(cluster) <= 3 and all(hasattr(part, "__len__") for part in cluster):
         groupings = tuple(cluster)
     if len(groupings) not in (1, 2):
-        raise SuoraError(f"cluster= names {len(groupings)} groupings. Give one, or two for two-way clusters.")
+        raise SuoraError(
+            f"{keyword('cluster')} names {len(groupings)} groupings. Give one, or two for two-way clusters."
+        )
     return groupings
 
 
@@ -327,16 +336,16 @@ def find(name: str, columns: Sequence[str], where: str = "the data") -> int:
             f"The name {shown(name)} fits {len(matches)} columns of {where} "
             f"({listed([columns[position] for position in matches])}). Rename all but one of them."
         )
-    raise SuoraError(f"There is no column {shown(name)} in {where}. {_suggestion(key, columns)}")
+    raise UnknownColumn(f"There is no column {shown(name)} in {where}. {_suggestion(key, columns)}")
 
 
 def _suggestion(key: str, columns: Sequence[str]) -> str:
-    by_key = {loose(column)[:200]: column for column in columns if column}
-    near = get_close_matches(key[:200], by_key, n=1) or [other for other in by_key if other.startswith(key)]
+    by_key = {loose(column): column for column in columns if column}
+    near = near_miss(key, by_key) or next((other for other in by_key if other.startswith(key)), None)
     if not near:
         return f"Its columns are {listed(list(by_key.values()))}." if by_key else "It has no named columns."
-    match = by_key[near[0]]
-    quoting = "" if match.isidentifier() else " In a formula, put that name between backticks."
+    match = by_key[near]
+    quoting = "" if match.isidentifier() else f" In a formula, put that name between backticks: `{shorten(match, 80)}`."
     return f"Did you mean {shown(match)}?{quoting}"
 
 

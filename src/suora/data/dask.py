@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate, pairwise, repeat
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ from suora.data.frames import make_table
 from suora.data.source import NO_ROWS, FilesOnCluster, Source, Subtotal, is_dask, naming
 from suora.errors import SuoraError, missing_extra
 from suora.numerics.threads import pairwise_sum
-from suora.wording import brief_notes
+from suora.wording import Spelling, brief_notes, current_spelling, spelt
 
 Result = TypeVar("Result")
 
@@ -72,7 +72,7 @@ class DaskSource(Source):
 
 
 def _subtotal(function: Callable[[Any], Any], partition: "Partition", *pieces: Any) -> Subtotal:
-    with naming(partition.name):
+    with naming(partition.name), spelt(partition.spelling):
         return partition.open(*pieces).subtotal(function, partition.name)
 
 
@@ -112,6 +112,7 @@ class Partition:
     excluded: tuple[RowName, ...] = ()
     first_row: int = 0
     joined: tuple[int, ...] = ()  # the places of the other pieces that come as columns of the data
+    spelling: Spelling | None = field(default_factory=current_spelling)
 
     def open(self, data: Any, *others: Any) -> Source:
         if self.joined:

@@ -130,6 +130,8 @@ def open_arrays(x: Any, y: Any, roles: Roles = NO_ROLES, names: tuple[str, ...] 
     for labels in clusters:
         require_rows("cluster", len(labels.codes), n_rows)
     source = ArraySource(Arrays(x, y, weights, counts, clusters, index=index), kind)
+    if weights is not None and not (np if device is None else device.xp).all((weights == 1) | (weights == 0)):
+        source.roles = Roles(Given.WEIGHTS)
     if roles.excluded:
         source.exclude(roles)
     is_used = source.arrays.excluded is None or ~source.arrays.excluded

@@ -10,17 +10,17 @@ import numpy as np
 
 from suora.data.arrays import Arrays, FrameColumns, as_matrix, is_sparse
 from suora.data.batch import NO_ROLES, Roles
-from suora.data.columns import is_a, is_on_device
+from suora.data.columns import is_a, is_on_device, to_host
 from suora.data.devices import device_matrix
 from suora.data.opening import open_arrays, open_dask_arrays
 from suora.data.source import Source, is_dask
 from suora.design.array_matrix import ArrayMatrix, DeviceMatrix
-from suora.design.design import Design, ModelColumn, beside_intercept
+from suora.design.design import Design, ModelColumn, beside_intercept, check_weights
 from suora.errors import SuoraError
 from suora.formula.tree import Name, Term
 from suora.numerics.basis import NO_SHIFTS, ChangeOfBasis, ShiftedColumns, Shifts
 from suora.numerics.design_matrix import DesignMatrix
-from suora.numerics.double_double import Floats, Indices
+from suora.numerics.double_double import Floats, Indices, Real
 from suora.numerics.sparse import Combination, SparseMatrix
 from suora.wording import INTERCEPT
 
@@ -101,6 +101,11 @@ class ArrayDesign(Design):
 
     def matrix(self, arrays: Arrays, with_response: bool = True) -> DesignMatrix:
         return _matrix_of(arrays).use(self)
+
+    def apart_from_weights(self, arrays: Arrays) -> tuple[Arrays, Real | None]:
+        if arrays.weights is not None:
+            check_weights("weights", to_host(arrays.weights), arrays.locate, False)
+        return arrays._replace(weights=None), arrays.weights
 
     def open(
         self, data: Any, y: Any = None, roles: Roles = NO_ROLES, with_response: bool = True, verbatim: bool = False

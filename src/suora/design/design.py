@@ -17,7 +17,7 @@ from suora.numerics.basis import Basis, Shifts
 from suora.numerics.design_matrix import DesignMatrix
 from suora.numerics.double_double import Floats, Indices, Real
 from suora.numerics.sparse import SparseMatrix
-from suora.wording import INTERCEPT
+from suora.wording import INTERCEPT, keyword
 
 
 def beside_intercept(name: str) -> str:
@@ -110,6 +110,10 @@ class Design(Basis):
         """A batch in this design's basis. Without the response, its column of the basis is zero."""
 
     @abstractmethod
+    def apart_from_weights(self, batch: Any) -> tuple[Any, Real | None]:
+        """A batch in which weights leave out no row, and its weights if it has any: NaN where one is missing."""
+
+    @abstractmethod
     def open(
         self, data: Any, y: Any = None, roles: Roles = NO_ROLES, with_response: bool = True, verbatim: bool = False
     ) -> Source:
@@ -183,7 +187,7 @@ def check_weights(label: str, values: Real, locate: Callable[[int], str], whole:
         is_valid = is_valid & (values == xp.floor(values))
     if not xp.all(is_valid):
         row = int(xp.nonzero(~is_valid)[0][0])
-        advice = "Counts are whole numbers, 0 or more; for other weighting use weights=."
+        advice = f"Counts are whole numbers, 0 or more; for other weighting use {keyword('weights')}."
         raise SuoraError(
             f"{label} is {float(values[row]):.15g} at {locate(row)}. "
             + (advice if whole else "Weights are finite and 0 or more. Correct it, or use 0 to leave the row out.")

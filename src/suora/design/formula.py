@@ -16,7 +16,7 @@ from suora.data.columns import missing_rows, no_labels, ticks_of
 from suora.data.opening import open_table
 from suora.data.source import Source
 from suora.design.contrasts import Levels, refuse_identifier
-from suora.design.design import Design, ModelColumn, beside_intercept
+from suora.design.design import Design, ModelColumn, beside_intercept, check_weights
 from suora.design.polynomials import Polynomial, one_lower, product, scaled, substitute, top
 from suora.design.spec import Contrast, ModelSpec, Powers, model_spec, require_within_limit
 from suora.design.table_matrix import ALL_ROWS, FormulaMatrix, RowsInUse, rows_in_use, seems_complete
@@ -277,6 +277,13 @@ class FormulaDesign(Design):
                 _require_no_values(name, column, name in self.dates)
         rows = rows_in_use(batch, columns)
         return self._matrix(Evaluator(batch, rows.kept, self.learned), rows, with_response)
+
+    def apart_from_weights(self, batch: Batch) -> tuple[Batch, Floats | None]:
+        if (name := batch.roles.weights) is None:
+            return batch, None
+        is_missing = missing_rows(column := batch.numbers(name))
+        check_weights(f"Column {shown(name)}", np.where(is_missing, 0.0, column.values), batch.locate, False)
+        return replace(batch, roles=NO_ROLES), np.where(is_missing, np.nan, column.values)
 
     def _matrix(self, evaluator: Evaluator, rows: RowsInUse, with_response: bool) -> FormulaMatrix:
         if self.factors:

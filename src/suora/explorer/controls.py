@@ -11,8 +11,8 @@ from suora.explorer import collinearity, page
 from suora.explorer.degrees import MOST_DEGREES
 from suora.explorer.line import Dial, LineLesson
 from suora.explorer.points import SHAPES, NumericColumns, Points, coffee, drawn, shape, uploaded
-from suora.views.text import plain, shorten
-from suora.wording import counted
+from suora.views.text import plain
+from suora.wording import counted, shorten
 
 COFFEE, DRAW, FILE = "Coffee", "Draw your own", "From a file"
 

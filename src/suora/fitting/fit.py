@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, Never, cast
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from suora.data.opening import open_arrays
 from suora.data.source import Source
 from suora.design.arrays import ArrayDesign
 from suora.design.design import Design
-from suora.errors import SuoraError, announce
+from suora.errors import SuoraError, UnknownAttribute, UnknownKeyword, announce
 from suora.fitting.notes import data_notes, solution_notes
 from suora.fitting.options import DEFAULTS, Options, checked_options
 from suora.fitting.passes import Passes, only_solution, require_fittable, solutions_of, solutions_of_moments
-from suora.inference.prediction import Scores, predict, predict_interval, score_source
+from suora.inference.prediction import Scores, interval_of, predict, predict_interval, score_source
 from suora.inference.results import Results
 from suora.numerics.moments import Moments
 from suora.numerics.solution import Method, Solution
@@ -29,21 +29,61 @@ if TYPE_CHECKING:
     from suora.views.findings import Findings
 
 
+# What statsmodels and scikit-learn call things, and the way to each here.
+_NAMES_ELSEWHERE = {
+    "summary": "print(fit), or the tables fit.terms() and fit.overview()",
+    "params": 'fit.coef, in the order of fit.names; fit["x"] is one coefficient',
+    "coef_": "fit.coef, which starts with the intercept",
+    "intercept_": 'fit["Intercept"]',
+    "bse": "fit.std_error",
+    "tvalues": "fit.t_value",
+    "pvalues": "fit.p_value",
+    "resid": "fit.residuals(data) or fit.observations(data), as a fit holds no rows",
+    "fittedvalues": "fit.predict(data), as a fit holds no rows",
+    "rsquared": "fit.r2",
+    "rsquared_adj": "fit.adj_r2",
+    "nobs": "fit.n",
+    "ssr": "fit.sse",
+    "df_resid": "fit.df_residual",
+    "fvalue": "fit.f_value",
+    "f_pvalue": "fit.f_p_value",
+    "llf": "fit.log_likelihood",
+    "cov_params": "fit.cov",
+    "f_test": 'fit.test("a = b")',
+    "get_prediction": "fit.predict_interval(data)",
+    "get_influence": "fit.observations(data)",
+    "fit": "the result of suora.fit as it is: it is already fitted",
+}
+
+
 class Fit(Results):
     """A fitted model. It holds no rows, so whatever needs rows takes them: `data`, or `X, y`.
 
     Most of what it can do is loaded when it is first used, so that a program pays only for what it calls.
     """
 
-    def predict(self, data: Any) -> Any:
+    def predict(self, data: Any, **unknown: Never) -> Any:
         """One fitted value for each row; NaN where an input is missing or the row breaks an aliased relation."""
-        return predict(self.design, self.solution, data)
+        if unknown:
+            raise UnknownKeyword(
+                f"predict takes no {next(iter(unknown))}=. For intervals, call "
+                'fit.predict_interval(data, kind="prediction", level=0.95), or kind="confidence" for the mean.'
+            )
+        return predict(self, data)
 
     def predict_interval(
-        self, data: Any, kind: Literal["prediction", "confidence"] = "prediction", level: float = 0.95
+        self,
+        data: Any,
+        kind: Literal["prediction", "confidence"] = "prediction",
+        level: float = 0.95,
+        *,
+        weights: Any = None,
     ) -> Any:
-        """A table of `fitted`, `lower` and `upper`: for a new observation of weight one, or for the mean."""
-        return predict_interval(self.design, self.solution, data, kind, level)
+        """A table of `fitted`, `lower` and `upper`: for a new observation, or for the mean.
+
+        `weights` are those of the new rows. By default a weighted fit finds them in `data` as it found its own.
+        """
+        return predict_interval(self, data, interval_of(self, kind, level, weights))
 
     def score(self, data: Any, y: Any = None) -> Scores:
         """How well the model predicts these rows, each counted once."""
@@ -83,9 +123,11 @@ class Fit(Results):
 
     def anova(self, type: int = 2) -> Any:
         """A table of each term's sum of squares and F: in order (type 1, classical), or after the others (type 2)."""
-        from suora.inference.hypotheses import anova_columns
+        from suora.inference.hypotheses import anova_columns, anova_notes
 
-        return make_table(anova_columns(self.design, self.solution, type), self.table_kind)
+        columns = anova_columns(self.design, self.solution, type)
+        announce(anova_notes(self.solution, columns))
+        return make_table(columns, self.table_kind)
 
     def test(self, hypothesis: str | Sequence[str]) -> "FTest":
         """The Wald test, under the fit's `vcov`, of linear equations such as "a = b, 2 * c = 1"."""
@@ -110,6 +152,13 @@ class Fit(Results):
         from suora.views.report import write_report
 
         write_report(self, *data_and_path, **keywords)
+
+    if not TYPE_CHECKING:  # a type checker would take any name for an attribute
+
+        def __getattr__(self, name):
+            if name in _NAMES_ELSEWHERE:
+                raise UnknownAttribute(f"A suora fit has no {name}. Use {_NAMES_ELSEWHERE[name]}.")
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         from suora.views.summary import as_text

@@ -47,7 +47,7 @@ from suora.numerics.moments import Moments, RowCounts
 from suora.numerics.normal_equations import WANTED_DIGITS
 from suora.numerics.precision import ONE_PASS_SPLITS
 from suora.numerics.solution import Method, Solution
-from suora.wording import listed, shown
+from suora.wording import keyword, listed, shown
 
 Columns = dict[str, Any]
 
@@ -307,7 +307,8 @@ class GroupSolver:
     def _require_groups(self) -> None:
         if not len(self._grouping):
             raise SuoraError(
-                f"{listed(self._grouping.columns)} is missing in every row, so there are no groups. Check by=."
+                f"{listed(self._grouping.columns)} is missing in every row, so there are no groups. Check "
+                f"{keyword('by')}."
             )
 
     def _ranges(self, matrix: FormulaMatrix, codes: Indices) -> SubsetRanges:

@@ -1,15 +1,17 @@
 """The sentences on everything that a user should know of a fit."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import compress
 
 from suora.design.design import Design
 from suora.errors import Caution
 from suora.fitting.options import Options
+from suora.inference.statistics import n_parameters
 from suora.numerics.moments import RowCounts
 from suora.numerics.normal_equations import WANTED_DIGITS
 from suora.numerics.solution import Method, Relation, Solution
-from suora.wording import counted, listed, relation_text, shown
+from suora.wording import counted, keyword, listed, relation_text, shown
 
 _MOST_NAMED = 10
 ROUGH_SSE = 1e-3
@@ -47,7 +49,7 @@ def solution_notes(design: Design, solution: Solution, options: Options) -> Iter
         yield Caution(
             f"There are more terms ({design.n_columns:,}) than rows ({solution.counts.n:,}), so many sets of slopes "
             f"fit {'equally well' if solution.residual_length else 'exactly'}. These are the minimum-norm solution, "
-            "and have no standard errors or tests. To predict new rows, try ridge= or fewer terms."
+            f"and have no standard errors or tests. To predict new rows, try {keyword('ridge', 1)} or fewer terms."
         )
     if is_constrained:
         yield from _constraint_notes(design, solution, options)
@@ -73,7 +75,8 @@ def solution_notes(design: Design, solution: Solution, options: Options) -> Iter
         )
     for term, weights in solution.near_relations().items():
         # High powers always lean on lower ones, and the shifted basis has already dealt with that.
-        if weights and design.columns[term].degree < 2:
+        # A level nearly follows from the others if the reference is rare, which is no reason to leave it out.
+        if weights and design.columns[term].degree < 2 and not design.columns[term].levels:
             yield (
                 f"{design.names[term]} is very nearly {relation_text(weights, design.names)}. It is kept, but the "
                 "data can hardly tell these terms apart; if the relation is meant to be exact, leave one out."
@@ -124,6 +127,8 @@ def _constraint_notes(design: Design, solution: Solution, options: Options) -> I
             f"A ridge of {options.ridge:g} shrinks the slopes towards 0. The estimates are biased, so they have no "
             "standard errors or tests."
         )
+        if math.isnan(n_parameters(solution)):
+            yield "The iteration does not give the effective degrees of freedom, so sigma, AIC and BIC are undefined."
     if options.positive:
         held = _slopes_of_zero(design, solution)
         note = f"The slopes are held non-negative, which keeps {listed(held) if held else 'none of them'} at 0."

@@ -9,7 +9,7 @@ import numpy as np
 
 from suora.data.batch import NO_ROLES, Roles, roles_of
 from suora.errors import SuoraError
-from suora.wording import listed
+from suora.wording import keyword, listed
 
 METHODS = ("auto", "closed-form", "normal", "qr", "svd", "iterative")
 VCOVS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC")
@@ -49,20 +49,26 @@ def checked_options(
     roles = roles_of(weights, counts, cluster, exclude)
     clusters = roles.clusters
     if clusters and vcov not in ("classical", "HC1"):
-        raise SuoraError(f"cluster= gives its own errors (CR1), so it does not go with vcov={vcov!r}. Drop one.")
+        raise _conflict(f"{keyword('cluster')} gives its own errors (CR1)", keyword("vcov", vcov))
     if vcov == "HAC" and not (isinstance(lags, Integral) and int(lags) >= 0):
-        raise SuoraError(f'vcov="HAC" needs lags=, a whole number of rows from 0 up, not {lags!r}. Try lags=4.')
+        given = "" if lags is None else f", not {lags!r}"
+        raise SuoraError(
+            f"{keyword('vcov', 'HAC')} needs {keyword('lags')}, a whole number of rows from 0 up{given}. "
+            f"Try {keyword('lags', 4)}."
+        )
     if vcov != "HAC" and lags is not None:
-        raise SuoraError('lags= applies to Newey-West errors only. Add vcov="HAC", or drop lags=.')
+        raise SuoraError(
+            f"{keyword('lags')} applies to Newey-West errors only. Add {keyword('vcov', 'HAC')}, or drop it."
+        )
     if not (isinstance(ridge, Real) and 0 <= float(ridge) < math.inf):
-        raise SuoraError(f"ridge must be a finite number, 0 or more, not {ridge!r}. Try ridge=1.")
+        raise SuoraError(f"ridge must be a finite number, 0 or more, not {ridge!r}. Try {keyword('ridge', 1)}.")
     if ridge and (clusters or vcov != "classical"):
-        raise SuoraError("A ridge fit has no standard errors, so it does not go with vcov= or cluster=. Drop one.")
+        raise _conflict("A ridge fit has no standard errors", f"{keyword('vcov')} or {keyword('cluster')}")
     if type(positive) is not bool and not (isinstance(positive, Integral | np.bool_) and positive in (0, 1)):
         raise SuoraError(f"positive is True, to hold every slope non-negative, or False; not {positive!r}.")
     if method != "auto" and (ridge or positive):
-        keyword = "ridge=" if ridge else "positive=True"
-        raise SuoraError(f'method="{method}" is plain least squares, so it takes no {keyword}. Use method="auto".')
+        other = keyword("ridge") if ridge else keyword("positive", True)
+        raise _conflict(f"{keyword('method', method)} is plain least squares", other)
     return Options(roles, vcov, lags and int(lags), method, float(ridge), bool(positive))
 
 
@@ -74,9 +80,13 @@ def passed_options(caller: str, /, **keywords: Any) -> Options:
     return checked_options(**keywords)
 
 
-def _one_of(keyword: str, value: Any, choices: tuple[str, ...]) -> str:
+def _conflict(reason: str, other: str) -> SuoraError:
+    return SuoraError(f"{reason}, so it does not go with {other}. Drop one.")
+
+
+def _one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
     if isinstance(value, str):
         for choice in choices:
             if choice == value or choice.lower() == value.lower():
                 return choice
-    raise SuoraError(f"{keyword}={value!r} is unknown. Use one of {', '.join(map(repr, choices))}.")
+    raise SuoraError(f"{name}={value!r} is unknown. Use one of {', '.join(map(repr, choices))}.")

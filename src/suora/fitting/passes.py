@@ -20,7 +20,7 @@ from suora.numerics.normal_equations import NO_VERDICTS, Verdicts
 from suora.numerics.precision import ONE_PASS_SPLITS, SMALL_VALUES, factored, foreseen_splits, solve
 from suora.numerics.solution import Solution
 from suora.numerics.solvers.rows import WholeMatrix
-from suora.wording import shown
+from suora.wording import keyword, shown
 
 Result = TypeVar("Result")
 
@@ -206,7 +206,9 @@ def _solutions_of_rows(matrix: WholeMatrix, options: Options) -> list[Solution]:
     """For more terms than rows, or so many that their moments would not fit in memory."""
     (n, p), is_wide = matrix.predictors.shape, matrix.change.n_terms > matrix.counts.n
     if options.positive and not (is_wide and (n + p * bool(options.ridge)) * p <= _MOST_CONSTRAINED):
-        raise SuoraError(f"positive=True cannot hold {n:,} rows of {p:,} terms in memory. Drop it, or use fewer terms.")
+        raise SuoraError(
+            f"{keyword('positive', True)} cannot hold {n:,} rows of {p:,} terms in memory. Drop it, or use fewer terms."
+        )
     if is_wide and (options.positive or isinstance(matrix.predictors, np.ndarray) or n * p <= _MOST_DENSIFIED):
         from suora.numerics.solvers.minimum_norm import minimum_norm_solutions
 

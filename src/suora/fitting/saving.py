@@ -31,9 +31,10 @@ from suora.numerics.moments import RowCounts
 from suora.numerics.solution import Covariance, Method, Relation, Solution
 from suora.numerics.sparse import SparseMatrix
 from suora.output import whole_file
+from suora.wording import either
 
 FORMAT = "suora-model"
-_ADDED_IN_VERSION_2 = ("std_error", "excluded", "conventions")
+_ADDED_IN_VERSION_2 = ("std_error", "excluded", "conventions", "unseen", "effective_df")
 _UNCORRELATED = ("HC0", "HC1", "HC2", "HC3")  # the labels of robust errors that take the rows to be independent
 _CONVENTION_TYPES: dict[str, type[Any]] = {
     **dict.fromkeys(("day_first", "year_first", "has_zeros", "keeps_zeros", "keep_totals"), bool),
@@ -77,6 +78,10 @@ def save(fit: Results, path: str | os.PathLike[str]) -> None:
         name: known for name, each in design.conventions.items() if (known := _convention_as_json(each))
     }:
         model["conventions"] = conventions
+    if covariance.unseen is not None:
+        model["unseen"] = _listed(covariance.unseen)
+    if solution.effective_df is not None:
+        model["effective_df"] = _listed(solution.effective_df)
     if covariance.root is not None:
         implied = _implied_std_errors(solution, covariance.root)
         if not np.allclose(implied, fit.std_error, rtol=_SAME_STD_ERRORS, atol=0, equal_nan=True):
@@ -188,7 +193,9 @@ def read_model(path: str | os.PathLike[str]) -> Results:
     except (ValueError, RecursionError):
         document = None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise SuoraError(f"{name} is not a saved suora model, or is damaged. Give a file that save() or --save wrote.")
+        raise SuoraError(
+            f"{name} is not a saved suora model, or is damaged. Give a file that {either('save()', '--save')} wrote."
+        )
     if type(version := document.get("version")) is not int or version != _version_of(document.get("model")):
         raise SuoraError(
             f"{name} has format version {version!r:.20}, with content that this suora does not know. "
@@ -209,9 +216,16 @@ def _results(model: Json) -> Results:
     design.conventions = {name: _convention(each) for name, each in _typed(dict, model.get("conventions", {})).items()}
     excluded = tuple(row if type(row) is int else _text(row) for row in _typed(list, model.get("excluded", [])))
     solution = _solution(model["solution"], design, counts, Method(model["method"]))
+    covariance = _covariance(model["covariance"], model.get("std_error"), solution)
+    if "unseen" in model:
+        covariance = covariance._replace(unseen=_finite(model["unseen"], *[len(solution.coef)] * 2))
+    if "effective_df" in model:
+        solution = replace(
+            solution, effective_df=_size(model["effective_df"]) if model["effective_df"] is not None else math.nan
+        )
     return Results(
         design,
-        replace(solution, covariance=_covariance(model["covariance"], model.get("std_error"), solution)),
+        replace(solution, covariance=covariance),
         _texts(model["notes"]),
         Roles(roles["weights"], roles["counts"], _texts(roles["clusters"]), excluded).map(_role),
         model["table_kind"],

@@ -20,7 +20,7 @@ from suora.numerics.solvers import textbook
 from suora.numerics.solvers.iterative import equal_scales, iterate, unit_scales
 from suora.numerics.solvers.rows import WholeMatrix
 from suora.numerics.solvers.textbook import with_coefficients
-from suora.wording import listed, relation_text
+from suora.wording import keyword, listed, relation_text
 
 _MOST_VALUES = 500_000_000  # of X: 4 GB
 _MOST_SHARPENED = 200  # terms; past this a reference in extended precision costs more than the route
@@ -55,8 +55,8 @@ class TextbookRoutes:
         solution = self._solution(Method(method), found) if np.isfinite(found).all() else None
         if solution is None or not math.isfinite(solution.residual_length):
             raise SuoraError(
-                f'method="{method}" breaks down on these columns: in float64 their matrix is singular or overflows. '
-                'Use method="auto", which shifts and scales them first.'
+                f"{keyword('method', method)} breaks down on these columns: in float64 their matrix is singular or "
+                f"overflows. Use {keyword('method', 'auto')}, which shifts and scales them first."
             )
         return solution, {label: float(value) for label, value in steps.items()}, seconds
 
@@ -97,50 +97,51 @@ class TextbookRoutes:
         return replace(with_coefficients(reference, coef), method=method)
 
     def notes(self, solution: Solution) -> tuple[str, ...]:
-        method, described = solution.method, self.reference
+        method, route, described = solution.method, keyword("method", str(solution.method)), self.reference
         if described.r is not None:
             described = replace(described, residual_length=solution.residual_length)
         notes = tuple(solution_notes(self._design, described, DEFAULTS))
         if solution.residual_length and not self.reference.residual_length:
-            notes += (f'The data can be fitted exactly, so this SSE is all rounding error of method="{method}".',)
+            notes += (f"The data can be fitted exactly, so this SSE is all rounding error of {route}.",)
         if solution.digits >= WANTED_DIGITS or self.reference.digits < WANTED_DIGITS:
             return notes
-        cause = ", as XᵀX squares the condition number" if method == "normal" else ""
+        cause = ", as X'X squares the condition number" if method == "normal" else ""
         return *notes, Caution(
-            f'method="{method}" gives only {int(solution.digits)} correct digits of the coefficients here{cause}. '
-            f'Use method="auto", which gives at least {int(self._auto.digits)}.'
+            f"{route} gives only {int(solution.digits)} correct digits of the coefficients here{cause}. "
+            f"Use {keyword('method', 'auto')}, which gives at least {int(self._auto.digits)}."
         )
 
     def _require_suited(self, method: str) -> None:
         names, n_rows, reference = self._design.names, self._auto.counts.n_rows, self.reference
+        route, auto = keyword("method", method), keyword("method", "auto")
         if not self.applies(method):
             slopes = names[self._design.has_intercept :]
             raise SuoraError(
-                f'method="closed-form" is for one predictor, and this model has {len(slopes):,}'
-                f'{f" ({listed(slopes)})" if slopes else ""}. Use method="auto", "normal", "qr", "svd" or "iterative".'
+                f"{route} is for one predictor, and this model has {len(slopes):,}"
+                f"{f' ({listed(slopes)})' if slopes else ''}. Use {auto}, or normal, qr, svd or iterative."
             )
         if method != "iterative" and (self._auto.method == "iterative" or n_rows * len(names) > _MOST_VALUES):
             raise SuoraError(
-                f'method="{method}" needs all of X, {n_rows:,} rows by {len(names):,} terms, and its factors in memory '
-                'at once, which is too much. Use method="auto".'
+                f"{route} needs all of X, {n_rows:,} rows by {len(names):,} terms, and its factors in memory "
+                f"at once, which is too much. Use {auto}."
             )
         if self._is_wide and method in ("closed-form", "normal"):
             raise SuoraError(
-                f"XᵀX is singular, as there are more terms ({len(names):,}) than rows ({self._auto.counts.n:,}), so "
-                f'method="{method}" cannot invert it. Use method="auto" or "svd", which give the minimum-norm solution.'
+                f"X'X is singular, as there are more terms ({len(names):,}) than rows ({self._auto.counts.n:,}), so "
+                f"{route} cannot invert it. Use {auto} or {keyword('method', 'svd')}, for the minimum-norm solution."
             )
         if self._is_wide and method == "qr" and reference.rank < n_rows:
             raise SuoraError(
-                'With more terms than rows, method="qr" needs rows that are independent, and some of these repeat '
-                'others. Use method="auto" or "svd".'
+                f"With more terms than rows, {route} needs rows that are independent, and some of these repeat "
+                f"others. Use {auto} or {keyword('method', 'svd')}."
             )
         if reference.relations and method in ("closed-form", "normal"):
             relations, rest = reference.relations[:_MOST_RELATIONS], reference.relations[_MOST_RELATIONS:]
             how = "; ".join(f"{names[each.term]} = {relation_text(each.weights, names)}" for each in relations)
             more = f"; and so are {listed([names[each.term] for each in rest])}" if rest else ""
             raise SuoraError(
-                f'XᵀX is singular, so method="{method}" cannot invert it. These terms are collinear: {how}{more}. '
-                'Leave one of each relation out, or use method="auto" or "qr", which do that for you.'
+                f"X'X is singular, so {route} cannot invert it. These terms are collinear: {how}{more}. "
+                f"Leave one of each relation out, or use {auto} or {keyword('method', 'qr')}, which do that for you."
             )
 
 

@@ -32,6 +32,7 @@ _SPELLINGS = {
     "w W week weeks": 7 * _DAY,
 }
 _NANOSECONDS = {unit: length for units, length in _SPELLINGS.items() for unit in units.split()}
+_UNITS = [(unit, _NANOSECONDS[unit]) for unit in ("days", "hours", "minutes", "seconds")]
 _PART = re.compile(r"\s*([0-9]{1,30}(?:\.[0-9]{1,30})?)\s*([a-zA-Zµ]+)\s*")
 
 
@@ -122,8 +123,21 @@ def find_windows(
         counted_before = np.append(0, np.cumsum((counts if order is None else counts[order]).astype(np.int64)))
         n = counted_before[stops] - counted_before[starts]
     is_due &= n >= n_terms
-    first = int(is_due.argmax()) if len(is_due) else 0
+    if not is_due.any():
+        raise _never_enough(extent, int(n.max(initial=0)), max(n_terms, min_rows or length or 0))
+    first = int(is_due.argmax())
     return order, Windows(starts, stops, n, places).at(slice(first, None) if is_due[first:].all() else is_due)
+
+
+def _never_enough(extent: Extent, most: int, needed: int) -> SuoraError:
+    problem = f"No window holds enough rows: the fullest has {most:,} that can be used, and {needed:,} are needed."
+    if extent.length is None or not extent.is_duration:
+        return SuoraError(f"{problem} Check window= and min_rows=, and the missing values.")
+    unit, size = next((pair for pair in _UNITS if extent.length * _DAY >= pair[1]), _UNITS[-1])
+    months = ' In a window, m is minutes; for three months, write "91d".' * (unit == "minutes")
+    return SuoraError(
+        f"{problem} The window is {float(extent.length * _DAY / size):g} {unit}; give a longer one.{months}"
+    )
 
 
 def _require_room(length: int | None, min_rows: int | None, n_terms: int) -> None:

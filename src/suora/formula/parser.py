@@ -6,7 +6,6 @@ Operators combine terms, except inside a function, where they are arithmetic.
 import math
 import re
 import unicodedata
-from difflib import get_close_matches
 from functools import cache
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -72,6 +71,7 @@ _CONTEXT = 40  # characters shown on either side of a mistake
 
 FUNCTIONS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "center", "scale")
 _FACTORS = ("C", "factor")
+_SYNONYMS = {"ln": "log", "standardize": "scale", "standardise": "scale", "centre": "center", "absolute": "abs"}
 _KNOWN = ("I", *_FACTORS, "poly", *FUNCTIONS)
 
 
@@ -338,11 +338,18 @@ def _call(node: Node, depth: int) -> Expression:
 def _function(node: Node) -> str:
     name = str(node.children[0])
     if name not in _KNOWN:
-        near = get_close_matches(name[-40:].rpartition(".")[2].lower().replace("ln", "log"), _KNOWN, n=1)
-        hint = f"Did you mean {near[0]}()? " if near else ""
-        advice = f"{hint}The functions are {', '.join(_KNOWN)}. {BACKTICKS}"
+        advice = f"{_hint(name)} The functions are {', '.join(_KNOWN)}. {BACKTICKS}"
         raise _Mistake(node, f"The formula has an unknown function, {name[:40]!r}.", advice)
     return name
+
+
+def _hint(unknown: str) -> str:
+    """Only another spelling of a function is pointed to: lag and logit are no slips for log."""
+    stem = unknown.rpartition(".")[2].lower()
+    stem = _SYNONYMS.get(stem, stem)
+    if same := [name for name in _KNOWN if sorted(name.lower()) == sorted(stem)]:
+        return f"Did you mean {same[0]}()?"
+    return "Compute such a column beforehand."
 
 
 def _with_column(node: Node, expression: Expression) -> Expression:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
+from suora.data.batch import loose
 from suora.formula.parser import BARE_NAME
 from suora.formula.tree import Arithmetic, Call, Constant, Expression, Factor, Formula, Name, Poly, Term, Variable
 
@@ -102,3 +103,14 @@ def _binding(expression: Expression) -> int:
         case Constant(value, typed) if value < 0 or typed.startswith("-"):
             return _SIGN
     return _ATOM
+
+
+def loose_label(label: str) -> str:
+    """A term's name without what a formula could spell differently: case, spaces, backticks and a needless I()."""
+    tight = re.sub(r" ?([^\w ]) ?", r"\1", " ".join(loose(label).replace("`", "").split())).replace("**", "^")
+    return re.sub(r"(?<!\w)i\(((?:[^()]|\([^()]*\))+\^\d+)\)", r"\1", tight)
+
+
+def source_text(expression: Expression) -> str:
+    """An expression as it would be typed inside a function."""
+    return _expression(expression, quote)

@@ -10,17 +10,26 @@ import numpy as np
 from suora.data.source import Source
 from suora.design.design import Design
 from suora.errors import SuoraError
-from suora.formula.tree import Name
+from suora.formula.tree import Call, Name
+from suora.formula.unparse import quote, source_text
 from suora.inference import residual_tests
 from suora.inference.collinearity import HIGH_VIF, Predictors, cause, per_column
 from suora.inference.influence import require_fitted_rows
-from suora.inference.residual_tests import InfluentialRow, ResidualPass, ResidualSums, TestResult
+from suora.inference.residual_tests import (
+    MOST_NAMED,
+    InfluentialRow,
+    ResidualPass,
+    ResidualSums,
+    TestResult,
+    chance_of_move,
+)
 from suora.inference.statistics import df_residual, sigma, t_p_values
 from suora.numerics.double_double import Floats
 from suora.numerics.solution import Solution
-from suora.wording import relation_text
+from suora.wording import either, keyword, relation_text
 
 LEVEL = 0.005  # of each test, so that all of them together seldom alarm on clean data
+_LEVEL_OF_MOVES = 0.05  # with the others, at most one clean sample in ten raises an alarm
 _LEAST_CURVATURE = 0.02  # of the SSE
 _LEAST_VARIATION = 0.25  # of the variance, relative to its mean
 _LEAST_CORRELATION = 0.1
@@ -69,7 +78,7 @@ def _of_residuals(design: Design, solution: Solution, sums: ResidualSums, q_map:
     )
     yield _non_normality(design, solution, *residual_tests.shape(sums))
     yield _autocorrelation(solution, residual_tests.durbin_watson(sums, df_residual(solution)))
-    yield _influence(solution, sums)
+    yield _influence(design, solution, sums)
 
 
 def _undefined(name: str, reason: str) -> Finding:
@@ -95,7 +104,10 @@ def _collinearity(design: Design, solution: Solution) -> Finding:
         term, others = design.names[relations[0].term], relation_text(relations[0].weights, design.names)
         more = f", and {len(relations) - 1:,} more terms are aliased too" if len(relations) > 1 else ""
         message = f"{term} is aliased, as {term} = {others} in every row{more}."
-        return _finding(name, math.inf, math.nan, message, "Leave out the aliased terms; the fit stays the same.")
+        advice = "Leave out the aliased terms; the fit stays the same."
+        if design.columns[relations[0].term].levels:
+            advice = "The data cannot tell that level from the other terms. Merge levels, or use a simpler model."
+        return _finding(name, math.inf, math.nan, message, advice)
     try:
         predictors = Predictors(design, solution, "This check")
     except SuoraError as error:
@@ -109,14 +121,19 @@ def _collinearity(design: Design, solution: Solution) -> Finding:
     high = sorted((label for label, vif in vifs.items() if vif >= HIGH_VIF), key=lambda label: -vifs[label])
     worst = next((label for label in high if not predictors.is_structural(label)), None)
     if worst is None:
-        message = "Only terms built from the same variables overlap, as powers and interactions do by their nature."
+        message = "The large VIFs are harmless: only powers, interactions or levels of the same variables overlap."
         return _finding(name, largest, math.nan, message)
     message = (
         f"The other terms nearly determine {worst} ({cause(predictors, worst)}), "
         f"which widens its confidence interval {math.sqrt(vifs[worst]):,.1f} times."
     )
-    advice = "To read single coefficients, drop or combine these terms, or try ridge=. Predictions do not suffer."
-    return _finding(name, vifs[worst], math.nan, message, advice)
+    advice = f"To read single coefficients, drop or combine these terms, or try {keyword('ridge', 1)}."
+    if predictors.involves_levels(design.terms[worst]):
+        advice = (
+            "Keep every level of a factor. The data can hardly tell its effect from the other terms', so read them "
+            "together."
+        )
+    return _finding(name, largest, math.nan, message, f"{advice} Predictions do not suffer.")
 
 
 def _non_linearity(design: Design, outcome: TestResult | None) -> Finding:
@@ -124,8 +141,10 @@ def _non_linearity(design: Design, outcome: TestResult | None) -> Finding:
     if outcome is None:
         return _undefined(name, "There are too few rows or different fitted values to look for a curve.")
     departure = f"The residuals curve: powers of the fitted values would remove {_percent(outcome.size)} of the SSE"
+    x = _example_predictor(design)
     advice = (
-        f"Add a power such as x^2 or an interaction, or transform a variable, as in {_logarithm(design) or 'log(x)'}."
+        f"Add a power such as {x}^2 or an interaction, or transform a variable, as in "
+        f"{_logarithm(design) or f'log({x})'}."
     )
     return _judged(name, outcome, _LEAST_CURVATURE, "The residuals show no clear curve", departure, advice)
 
@@ -135,10 +154,10 @@ def _unequal_variance(design: Design, solution: Solution, outcome: TestResult | 
     if outcome is None:
         return _undefined(name, "The residuals or the terms vary too little to compare spreads.")
     departure = f"The residuals' variance changes with the terms, typically by {_percent(outcome.size)} of its mean"
-    remedies = " or ".join(filter(None, ("weights=", _logarithm(design))))
-    advice = f'Use vcov="HC3" for standard errors that allow for it, or try {remedies}.'
+    remedies = " or ".join(filter(None, (keyword("weights"), _logarithm(design))))
+    advice = f"Use {keyword('vcov', 'HC3')} for standard errors that allow for it, or try {remedies} instead."
     if solution.covariance.root is not None:
-        advice = f"The standard errors allow for it, but prediction intervals do not. Try {remedies}."
+        advice = f"The standard errors allow for it, but prediction intervals do not. Try {remedies} for those."
     fine = "The spread of the residuals does not clearly change with the terms"
     return _judged(name, outcome, _LEAST_VARIATION, fine, departure, advice)
 
@@ -167,8 +186,13 @@ def _against_skew(design: Design, skewness: float) -> str:
 
 def _logarithm(design: Design) -> str:
     """The response's logarithm, to suggest; empty if the response is transformed already."""
-    is_transformed = design.formula is not None and not isinstance(design.formula.response, Name)
-    return "" if is_transformed else f"log({design.response})"
+    if design.formula is None:
+        return f"log({design.response})"
+    return source_text(Call("log", design.formula.response)) if isinstance(design.formula.response, Name) else ""
+
+
+def _example_predictor(design: Design) -> str:
+    return quote(design.numeric_columns[0]) if len(design.numeric_columns) == 1 else "x"
 
 
 def _autocorrelation(solution: Solution, outcome: TestResult | None) -> Finding:
@@ -176,7 +200,11 @@ def _autocorrelation(solution: Solution, outcome: TestResult | None) -> Finding:
     if outcome is None:
         return _undefined(name, "There are too few rows to compare neighbours.")
     departure = f"Neighbouring rows have related residuals, with a correlation of about {min(outcome.size, 1):.2g}"
-    advice = 'If the rows are in time order, use vcov="HAC" with lags=; if they come in groups, use cluster=.'
+    advice = (
+        f"If the rows are in time order, use {keyword('vcov', 'HAC')} with "
+        f"{keyword('lags', max(int(solution.counts.n**0.25), 1))}; "
+        f"if they come in groups, give {keyword('cluster')} the column of those."
+    )
     if solution.covariance.allows_correlation:
         advice = "The standard errors allow for it if the lags or clusters are wide enough. Look for a missing term."
     if solution.counts.n != solution.counts.n_rows:
@@ -185,28 +213,34 @@ def _autocorrelation(solution: Solution, outcome: TestResult | None) -> Finding:
     return _judged(name, outcome, _LEAST_CORRELATION, fine, departure, advice)
 
 
-def _influence(solution: Solution, sums: ResidualSums) -> Finding:
-    name, (cook, square), (n_pinned, n_swaying) = "influential rows", sums.largest.tolist(), sums.flagged
-    if df_residual(solution) < 2:
+def _influence(design: Design, solution: Solution, sums: ResidualSums) -> Finding:
+    name, (cook, square), (n_pinned, n_extreme) = "influential rows", sums.largest.tolist(), sums.flagged
+    if (df := int(df_residual(solution))) < 2:
         return _undefined(name, "There are too few rows to leave one out.")
-    p_value = min(solution.counts.n * float(t_p_values(np.sqrt([square]), df_residual(solution) - 1)[0]), 1.0)
-    pinned = [each for each in sums.influential if each.leverage == 1]
-    if swaying := sums.influential[len(pinned) :]:
-        worst = swaying[0]
+    p_value = min(solution.counts.n * float(t_p_values(np.sqrt([square]), df - 1)[0]), 1.0)
+    pinned, others = ([each for each in sums.influential if (each.leverage == 1) == wanted] for wanted in (True, False))
+    swaying = [
+        each for each in others if each.is_extreme or chance_of_move(each.move, sums.pulls, df) < _LEVEL_OF_MOVES
+    ]
+    if swaying:
+        n_swaying = n_extreme + sum(not each.is_extreme for each in swaying)
+        worst, *_ = swaying = sorted(swaying, key=lambda each: -each.cooks_distance)[:MOST_NAMED]
         message = (
             f"The fit is swayed by {_rows(swaying, n_swaying)}: {worst.row if n_swaying > 1 else 'it'} has a "
             f"studentised residual of {worst.student_residual:.4g}, a leverage of {worst.leverage:.2g} and a "
-            f"Cook's distance of {worst.cooks_distance:.3g}."
+            f"Cook's distance of {worst.cooks_distance:.3g}"
         )
-        advice = "Check such rows for mistakes, and fit without them to see what changes."
+        if worst.move > 1:
+            message += f", and moves the slope of {design.names[worst.slope]} by {worst.move:.3g} standard errors"
+        advice = f"Check such rows for mistakes, and leave them out with {keyword('exclude')} to see what changes."
         if n_swaying > len(swaying):
-            advice += " In Python, Fit.observations lists every row."
-        return _finding(name, cook, p_value, message, advice)
+            advice += f" {either('Fit.observations', 'suora fit --observations')} lists every row."
+        return _finding(name, cook, p_value, f"{message}.", advice)
     if pinned:
         message = f"The leverage is 1 at {_rows(pinned, n_pinned)}, so a coefficient rests on a single row, unchecked."
         advice = "Collect more rows like it, merge rare levels, or leave out the term that it decides."
         return Finding(name, 1.0, "largest leverage", math.nan, "warning", message, advice)
-    return _finding(name, cook, p_value, "No row both stands out from the rest and sways the fit.")
+    return _finding(name, cook, p_value, "No row sways the fit by more than chance would.")
 
 
 def _rows(influential: Sequence[InfluentialRow], total: float) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from suora.errors import SuoraError
 from suora.formula.tree import term_columns
 from suora.inference.statistics import ratio
 from suora.inference.subspaces import Subspaces, log_volume, orthonormal
-from suora.numerics.double_double import Floats
+from suora.numerics.double_double import Floats, Mask
 from suora.numerics.linalg import length, row_lengths
 from suora.numerics.solution import Solution
 from suora.wording import INTERCEPT, relation_text
@@ -62,6 +62,14 @@ class Predictors:
         return columns
 
     @cached_property
+    def is_indicator(self) -> Mask:
+        """The columns that are 0 or 1, and not constant: their squares add up to their sum."""
+        with np.errstate(all="ignore"):
+            sums = self.written @ self.constant
+            is_own_square = np.abs(row_lengths(self.written) ** 2 - sums) < _NEGLIGIBLE**1.5 * sums
+        return cast(Mask, is_own_square & (row_lengths(self.columns) > 0))
+
+    @cached_property
     def duals(self) -> Floats:
         """The rows that turn `effects` into the coefficients."""
         return self._lifted(self.solution.coefficient_root(), are_duals=True)
@@ -95,21 +103,30 @@ class Predictors:
         return _squared_exp(log_volume(self.centred(columns)) + log_volume(duals)), len(duals)
 
     def is_structural(self, label: str) -> bool:
-        """Whether a term's high VIF is due to terms that share a variable with it, the others adding little."""
+        """Whether a term's high VIF is due to terms that share a variable with it, the others adding little.
+
+        Indicators that are never 1 together share one: they are the levels of a factor, coded by hand.
+        """
         design, spaces = self.design, self.spaces
         sources = {name: term_columns(term) for name, term in design.variables.items()}
         related = [other for other in design.terms if other != label and sources[other] & sources[label]]
-        own, given = (
-            spaces.kept(design.terms[label]),
-            spaces.kept([at for name in related for at in design.terms[name]]),
-        )
+        own, places = spaces.kept(design.terms[label]), {at for name in related for at in design.terms[name]}
+        if len(own) == 1 and self.is_indicator[own[0]]:
+            overlaps = self.written @ self.written[own[0]] / length(self.written[own[0]]) ** 2
+            places.update(np.flatnonzero(self.is_indicator & (np.abs(overlaps) < _NEGLIGIBLE**1.5)).tolist())
+        given = spaces.kept(sorted(places))
         if not given:
             return False
         left = log_volume(spaces.columns_span(sorted(own + given))) - log_volume(spaces.columns_span(given))
         return _squared_exp((left + log_volume(spaces.coefficients_span(own))) / len(own)) < HIGH_VIF
 
-    def relation(self, places: Sequence[int]) -> str:
-        """The column of a term that the other terms predict best, as an approximate equation."""
+    def involves_levels(self, places: Sequence[int]) -> bool:
+        """Whether a term, or the one that does most to determine it, stands for levels."""
+        column, _, shares = self._best_predicted(places)
+        return any(self.is_indicator[at] or self.design.columns[at].levels for at in (column, int(shares.argmax())))
+
+    def _best_predicted(self, places: Sequence[int]) -> tuple[int, Floats, Floats]:
+        """The column of a term that the others predict best, with their weights, plain and standardised."""
         own = self.spaces.kept(places)
         lengths, sizes = row_lengths(self.columns), row_lengths(self.duals[own])
         # The pseudoinverse of a term's dual rows holds what the other terms leave of its columns.
@@ -118,13 +135,18 @@ class Predictors:
         weights = -self.duals @ left[best]
         shares = np.nan_to_num(np.abs(weights) * lengths) * self.solution.kept
         shares[own] = 0.0
+        return own[best], weights, shares
+
+    def relation(self, places: Sequence[int]) -> str:
+        """The column of a term that the other terms predict best, as an approximate equation."""
+        (column, weights, shares), lengths = self._best_predicted(places), row_lengths(self.columns)
         causes = np.flatnonzero(shares > _MINOR_CAUSE * shares.max())
         shown = np.sort(causes[np.argsort(-shares[causes], kind="stable")][:_MOST_CAUSES])
         if len(shown) < len(causes):
             text = relation_text(_rounded(shown, weights[shown]), self.design.names) + " + ..."
         else:
-            text = self._refitted(own[best], shown, lengths[shown])
-        return f"{self.design.names[own[best]]} ≈ {text}"
+            text = self._refitted(column, shown, lengths[shown])
+        return f"{self.design.names[column]} is about {text}"
 
     def _refitted(self, column: int, causes: Any, lengths: Floats) -> str:
         """The regression of a column on a few others, with a constant that suits the rounded weights."""

@@ -1,7 +1,7 @@
 """F tests under a fit's covariance: of linear hypotheses, of each term, and of one fit nested in another."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -10,16 +10,16 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from suora.design.design import Design
-from suora.errors import SuoraError
+from suora.errors import Caution, SuoraError, warn
 from suora.inference.restrictions import CONSTANT, Linear, read_restrictions
 from suora.inference.results import Results
-from suora.inference.statistics import df_residual, df_test, f_p_value, sigma, sse, wald_f
+from suora.inference.statistics import df_residual, df_test, f_p_value, is_unseen, sigma, sse, wald_f
 from suora.inference.subspaces import Subspaces, reduced
 from suora.numerics.double_double import Floats
 from suora.numerics.linalg import length, row_lengths
 from suora.numerics.solution import Solution
 from suora.numerics.sparse import Combination
-from suora.wording import shown
+from suora.wording import listed, shown
 
 Line = tuple[int, float, float]  # a term's degrees of freedom, the length of its effects, and its F
 
@@ -39,7 +39,7 @@ class FTest:
 def f_test(solution: Solution, departures: Floats, axes: Floats) -> FTest:
     """The test of departures along orthonormal rows, in the coordinates of `effects`."""
     root, spread, df = solution.covariance.root, sigma(solution), int(df_test(solution))
-    if not spread > 0:
+    if not spread > 0 or is_unseen(solution.covariance.unseen, axes).any():
         f_value = math.nan
     else:
         f_value = float(
@@ -59,7 +59,10 @@ def wald_test(design: Design, solution: Solution, hypothesis: str | Sequence[str
     estimates = solution.working_coef + solution.change.offset(solution.response)
     departures = weights @ estimates * solution.change.units[solution.response] + constants
     axes, triangle = np.linalg.qr((weights @ spaces.r_inverse).T)
-    return f_test(solution, solve_triangular(triangle, departures, trans="T", check_finite=False), axes.T)
+    test = f_test(solution, solve_triangular(triangle, departures, trans="T", check_finite=False), axes.T)
+    if math.isnan(test.f_value) and sigma(solution) > 0:
+        warn(f"The hypothesis has no F: {why_no_test(solution)}.")
+    return test
 
 
 def _on_working(design: Design, solution: Solution, spaces: Subspaces, restriction: Linear) -> Combination:
@@ -112,6 +115,34 @@ def anova_columns(design: Design, solution: Solution, type: int = 2) -> dict[str
     }
 
 
+def anova_notes(solution: Solution, columns: Mapping[str, Any]) -> Iterator[str]:
+    """Why some terms of a table have no F."""
+    lines = [
+        line[:2]
+        for line in zip(columns["term"][:-1], columns["df"], columns["f_value"], strict=False)
+        if np.isnan(line[2])
+    ]
+    if empty := [term for term, df in lines if not df]:
+        yield f"There is no F for {listed(empty)}: each adds nothing to the terms that it is tested after."
+    if not (terms := [term for term, df in lines if df]):
+        return
+    if sigma(solution) > 0:
+        yield Caution(f"There is no F for {listed(terms)}: {why_no_test(solution)}.")
+    else:
+        yield f"There is no F for {listed(terms)}: {why_no_test(solution)}."
+
+
+def why_no_test(solution: Solution) -> str:
+    if not sigma(solution) > 0:
+        return "the fit leaves no residuals to test against"
+    if solution.covariance.df_test is None:
+        return "the residuals are too few to estimate a robust covariance of these coefficients"
+    return (
+        "clustered errors cannot estimate the variance of what single clusters determine, or of more coefficients "
+        "together than there are clusters"
+    )
+
+
 def _classical(solution: Solution, effects: Floats) -> Line:
     df, size = len(effects), length(effects)
     return df, size, (size / sigma(solution)) ** 2 / df if df and sigma(solution) > 0 else math.nan
@@ -131,7 +162,10 @@ def _marginal(design: Design, solution: Solution, spaces: Subspaces) -> Iterator
             given = spaces.added_by(above)
             axes, n_given = np.linalg.qr(axes @ given.T, mode="complete")[0].T @ axes, len(given)
         df, size, f_value = _classical(solution, axes[n_given:] @ effects)
-        yield df, size, f_value if root is None else wald_f(axes @ effects, axes @ root, sigma(solution), n_given)
+        if root is not None:
+            is_seen = not is_unseen(solution.covariance.unseen, axes[n_given:]).any()
+            f_value = wald_f(axes @ effects, axes @ root, sigma(solution), n_given) if is_seen else math.nan
+        yield df, size, f_value
 
 
 def _with_containing(design: Design) -> Iterator[tuple[list[int], set[int]]]:
@@ -167,7 +201,7 @@ def nested_test(first: Results, second: Results) -> FTest | str:
         return "a robust test needs each term of the smaller to be written the same in the larger"
     df, gain = large.rank - small.rank, max(small.sse - large.sse, 0.0)
     f_value = gain / df / large.sigma**2 if large.sigma > 0 else math.nan
-    return FTest(f_value, df, large.df_residual, float(f_p_value(f_value, df, large.df_residual)))
+    return FTest(f_value, df, int(large.df_residual), float(f_p_value(f_value, df, large.df_residual)))
 
 
 def _why_not_comparable(first: Results, second: Results) -> str | None:

@@ -3,8 +3,9 @@
 A score is a row of Q times the row's residual. In those coordinates the bread is the identity.
 """
 
+import hashlib
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from suora.data.batch import label_text
-from suora.inference.hat_matrix import HatMatrix, for_each_row
+from suora.inference.hat_matrix import HatMatrix, HatRows, for_each_row
 from suora.numerics.blocks import HOST, Block, Device, products, unpack
 from suora.numerics.design_matrix import DesignMatrix
 from suora.numerics.double_double import MOST_SPLITS, Double, Floats, Indices, Real, Scalar, rounded
@@ -71,15 +72,63 @@ def heteroskedastic_meat(matrix: DesignMatrix, hat: HatMatrix, df: Scalar, power
                 residuals = residuals / (freedom if power == 1 else xp.sqrt(freedom))
         if rows.counts is not None:
             residuals = residuals * xp.sqrt(rows.counts)
-        if hat.by_cells:
-            rows.block.scale_rows(residuals)
-            return Sums((rows.block.gram(), *found))
-        scores = rows.q()
-        scores *= residuals
-        return Sums((_gram(hat, scores, matrix.device), *found))
+        return Sums((_scaled_gram(rows, residuals), *found))
 
-    meat, *found = matrix.sum_blocks(of_block, max(hat.block_rows(matrix), hat.by_cells * matrix.gram_rows())).parts
-    return Sums((unpack(matrix.n_dense, matrix.cells, meat) if hat.by_cells else meat, *found))
+    return _sum_of_grams(matrix, hat, of_block)
+
+
+def _scaled_gram(rows: HatRows, factors: Real) -> Real:
+    """The cross-products of the rows of Q, each times its factor; by cells, those of the basis. It spoils the rows."""
+    if rows.hat.by_cells:
+        rows.block.scale_rows(factors)
+        return rows.block.gram()
+    scores = rows.q()
+    scores *= factors
+    return _gram(rows.hat, scores, rows.block.device)
+
+
+def _sum_of_grams(matrix: DesignMatrix, hat: HatMatrix, of_block: Callable[[slice], Sums]) -> Sums:
+    """The first of each block's sums is a `_scaled_gram`."""
+    gram, *rest = matrix.sum_blocks(of_block, max(hat.block_rows(matrix), hat.by_cells * matrix.gram_rows())).parts
+    return Sums((unpack(matrix.n_dense, matrix.cells, gram) if hat.by_cells else gram, *rest))
+
+
+def in_effects(hat: HatMatrix, gram: Real) -> Real:
+    """A total of `_scaled_gram` in the coordinates of Q."""
+    return hat.q_map @ gram @ hat.q_map.T if hat.by_cells else gram
+
+
+def pinned_rows(matrix: DesignMatrix, hat: HatMatrix) -> Sums:
+    """The cross-products of the rows of leverage one, as `_scaled_gram` has them, and their number."""
+    if not matrix.n_rows:
+        return Sums((0.0, 0))
+
+    def of_block(span: slice) -> Sums:
+        rows = hat.rows(matrix, span)
+        xp = rows.block.device.xp
+        is_pinned = xp.astype(xp.isnan(rows.leverages()[1]), xp.float64)
+        return Sums((_scaled_gram(rows, is_pinned), _total(rows.block.device, is_pinned)))
+
+    return _sum_of_grams(matrix, hat, of_block)
+
+
+def phase_gram(matrix: DesignMatrix, hat: HatMatrix, way: int, draw: int, shift: float) -> Sums:
+    """Q'(I + C)Q, as `_scaled_gram` has it, where C holds the cosine of a pseudo-random angle of each row's cluster."""
+    if not matrix.n_rows:
+        return Sums((0.0,))
+    labels = matrix.clusters[way]
+    digests = b"".join(
+        hashlib.blake2b(label_text(level).encode(errors="replace"), digest_size=16).digest() for level in labels.levels
+    )
+    angles = np.frombuffer(digests, "<u4").reshape(-1, 4)[:, draw] * (2 * math.pi / 2**32)
+    roots = np.sqrt(1 + np.cos(angles + shift))
+
+    def of_block(span: slice) -> Sums:
+        rows = hat.rows(matrix, span)
+        factors = matrix.device.put(roots.take(labels.codes[..., span]))
+        return Sums((_scaled_gram(rows, factors if rows.counts is None else factors * rows.counts**0.5),))
+
+    return _sum_of_grams(matrix, hat, of_block)
 
 
 def _total(device: Device, figures: Real) -> Scalar:

@@ -8,72 +8,127 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
-from typing import Any, TypeVar
+from numbers import Number
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from suora.data.arrays import as_matrix, as_vector
+from suora.data.batch import Given, Roles
 from suora.data.columns import to_host
+from suora.data.files.description import names_files
 from suora.data.frames import make_table, shared_index, table_kind
 from suora.data.source import Source, is_dask
 from suora.design.design import Design
-from suora.errors import SuoraError, announce, warn
+from suora.errors import Caution, SuoraError, UnknownColumn, announce, warn
+from suora.inference.hat_matrix import HatMatrix, HatRows
+from suora.inference.results import Results
 from suora.inference.statistics import df_test, has_std_errors, sigma, t_quantile
 from suora.numerics.blocks import Block
+from suora.numerics.design_matrix import DesignMatrix
 from suora.numerics.double_double import Floats, Real
 from suora.numerics.solution import Solution
-from suora.wording import listed
+from suora.wording import keyword, listed
 
 Result = TypeVar("Result")
 
+_FAR = 1 + 1e-6  # a leverage that no fitted row has, with room for rounding
 _HARMLESS_OFFSET = 1000  # times the response's spread: 13 digits are left
 
 
-class Predictor:
-    """Predicts batch after batch, and remembers which relations of aliased terms the rows broke."""
+class Interval(NamedTuple):
+    """`weights` are those of the new rows: a column's name, one number for all, or values. None means one."""
 
-    def __init__(self, design: Design, solution: Solution, interval: str | None = None, level: float = 0.95) -> None:
+    kind: str  # "prediction" or "confidence"
+    level: float = 0.95
+    weights: Any = None
+
+
+def interval_of(fit: Results, kind: str, level: float, weights: Any) -> Interval:
+    """By default a weighted fit finds the weights of new rows as it found its own."""
+    if kind not in ("prediction", "confidence"):
+        raise SuoraError(f'The kind of interval is "prediction" or "confidence", not {kind!r}.')
+    if isinstance(weights, Number) and not 0 < cast(float, weights) < math.inf:
+        raise SuoraError(f"The weight of the new rows is {weights!r}. Give a positive number.")
+    if weights is None and fit.is_weighted and kind == "prediction":
+        weights = fit.roles.weights
+        if weights is None or isinstance(weights, Given):
+            raise SuoraError(
+                f"The fit is weighted, so a prediction interval depends on the new rows' weights. {_weigh()}"
+            )
+    return Interval(kind, level, weights)
+
+
+def _weigh() -> str:
+    return f"Give them with {keyword('weights')}; {keyword('weights', 1)} is for a new row of weight one."
+
+
+class Predictor:
+    """Predicts batch after batch, and remembers which rows broke a relation of aliased terms or lay far outside."""
+
+    def __init__(
+        self, design: Design, solution: Solution, interval: Interval | None = None, with_leverage: bool = False
+    ) -> None:
         self._design, self._solution, self._interval = design, solution, interval
         self._maps, self._n_broken = solution.fitted_map[None, :], np.zeros(len(solution.relations), dtype=np.int64)
+        self._n_far, self._first_far = 0, ""
         if solution.relations:
-            self._relations = np.zeros((len(solution.relations), self._maps.shape[1]))
-            for weights, relation in zip(self._relations, solution.relations, strict=True):
-                weights[list(relation.in_basis)] = list(relation.in_basis.values())
-            self._tolerances = np.abs(self._relations) * [[relation.relative] for relation in solution.relations]
-            self._tolerances[:, 0] += [relation.absolute for relation in solution.relations]
+            self._relations, self._tolerances = relation_maps(solution)
         if interval is not None:
-            if interval not in ("prediction", "confidence"):
-                raise SuoraError(f'The kind of interval is "prediction" or "confidence", not {interval!r}.')
-            self._margin = t_quantile(level, df_test(solution)) * float(sigma(solution))
+            self._margin = t_quantile(interval.level, df_test(solution)) * float(sigma(solution))
             self._maps = np.concatenate((self._maps, _error_maps(solution)))
+        self._with_leverage = with_leverage and solution.is_projection
+        # The classical variance of a fitted value is its leverage.
+        needs_hat = self._with_leverage and not (interval and solution.covariance.root is None)
+        self._hat = HatMatrix.of(solution, design.n_dense) if needs_hat else None
 
     def __call__(self, batch: Any) -> dict[str, Real]:
         """`fitted`, and `lower` and `upper` if an interval is wanted, for every row of a batch."""
-        matrix = self._design.matrix(batch, with_response=False)
-        xp, figures = matrix.device.xp, matrix.device.empty(1 if self._interval is None else 2, matrix.n_rows)
+        batch, weights = self._design.apart_from_weights(batch)
+        matrix, interval = self._design.matrix(batch, with_response=False), self._interval
+        fitted, *spreads = self._figures(matrix)
+        if weights is None and interval:
+            weights = interval.weights
+        if self._with_leverage and (weights is not None or not self._solution.counts.log_weights):
+            is_far = to_host(spreads[-1] if weights is None else spreads[-1] * weights) > _FAR
+            if is_far.any():
+                self._n_far += int(is_far.sum())
+                self._first_far = self._first_far or batch.locate(int(is_far.argmax()))
+        if interval is None:
+            return {"fitted": fitted}
+        with np.errstate(divide="ignore", invalid="ignore"):
+            own = 0.0 if interval.kind == "confidence" else 1.0 if weights is None else 1.0 / weights
+            margin = self._margin * (spreads[0] + own) ** 0.5
+            return {"fitted": fitted, "lower": fitted - margin, "upper": fitted + margin}
+
+    def _figures(self, matrix: DesignMatrix) -> list[Real]:
+        """The fitted values, and as they are wanted, their variances over sigma² and their leverages."""
+        xp, hat = matrix.device.xp, self._hat
+        figures = matrix.device.empty(1 + (self._interval is not None) + (hat is not None), matrix.n_rows)
 
         def fill(span: slice) -> Real:
             block = matrix.block(span)
             combined = block.combine(self._maps)
             figures[0, span] = combined[0, :]
             if self._interval is not None:
-                variances = xp.sum(combined[1:, :] ** 2, axis=0) + float(self._interval == "prediction")
-                figures[1, span] = self._margin * xp.sqrt(variances)
+                figures[1, span] = xp.sum(combined[1:, :] ** 2, axis=0)
+            if hat is not None:
+                rows = HatRows(hat, block, None)
+                figures[-1, span] = rows.hat_with(rows)
             if (is_broken := self.broken(block)) is None:
                 return 0
             figures[:, span] = xp.where(xp.any(is_broken, axis=0), xp.nan, figures[:, span])
             return matrix.device.get(xp.count_nonzero(is_broken, axis=1))
 
         if matrix.n_rows:
+            length = matrix.block_rows(matrix.n_dense + len(self._maps) - 1)
             with np.errstate(all="ignore"):
-                self._n_broken += matrix.sum_blocks(fill, matrix.block_rows(matrix.n_dense + len(self._maps) - 1))
+                self._n_broken += matrix.sum_blocks(
+                    fill, length if hat is None else min(length, hat.block_rows(matrix))
+                )
                 if not math.isfinite(xp.sum(figures[0, :])):
                     matrix.require_finite(allow_nan=True)
-        fitted = matrix.at_input_rows(figures[0, :])
-        if self._interval is None:
-            return {"fitted": fitted}
-        margin = matrix.at_input_rows(figures[1, :])
-        return {"fitted": fitted, "lower": fitted - margin, "upper": fitted + margin}
+        return [matrix.at_input_rows(figures[place, :]) for place in range(figures.shape[0])]
 
     def broken(self, block: Block) -> Real | None:
         """For each relation of an aliased term and each row of an unweighted block, whether the row breaks it."""
@@ -82,7 +137,7 @@ class Predictor:
         return block.device.xp.abs(block.combine(self._relations)) > abs(block).combine(self._tolerances)
 
     def each_batch(self, source: Source) -> Iterator[tuple[Any, dict[str, Real]]]:
-        """Each batch with its predictions, and then a warning if any rows broke a relation."""
+        """Each batch with its predictions, and then any warnings."""
         for batch in source.batches():
             yield batch, self(batch)
         if self._solution.relations and self._n_broken.any():
@@ -91,20 +146,74 @@ class Predictor:
                 f"Some rows break the relation that made {listed(names)} aliased. The fitted data say nothing about "
                 "such rows, so their predictions are NaN. To predict them, fit again without the aliased terms."
             )
+        if self._n_far:
+            rows = (
+                f"{self._n_far:,} rows, from {self._first_far} on, lie"
+                if self._n_far > 1
+                else f"The values at {self._first_far} lie"
+            )
+            warn(
+                f"{rows} far outside the fitted data (a leverage above 1), where the model may not hold. Check the "
+                "units."
+            )
+
+
+def relation_maps(solution: Solution) -> tuple[Floats, Floats]:
+    """For each aliased term, the weights on the basis that should give zero, and those on its sizes that bound that."""
+    relations = np.zeros((len(solution.relations), len(solution.fitted_map)))
+    for weights, relation in zip(relations, solution.relations, strict=True):
+        weights[list(relation.in_basis)] = list(relation.in_basis.values())
+    tolerances = np.abs(relations) * np.array([relation.relative for relation in solution.relations])[:, None]
+    tolerances[:, 0] += [relation.absolute for relation in solution.relations]
+    return relations, tolerances
 
 
 def _error_maps(solution: Solution) -> Floats:
-    """Rows of weights on the basis whose squares add up to a fitted value's variance, over sigma²."""
-    root, spread = solution.covariance.root, sigma(solution)
-    if solution.r_inverse is None or not has_std_errors(solution):
+    """Rows of weights on the basis whose squares add up to a fitted value's variance, over sigma².
+
+    Where clustered errors see no variance, as in a cluster's own mean, the classical one stands in.
+    """
+    (_, root, *_, unseen), spread = solution.covariance, sigma(solution)
+    if solution.r_inverse is None or not (has_std_errors(solution) or unseen is not None):
         return np.full((1, len(solution.fitted_map)), np.nan)
-    return solution.in_basis(solution.r_inverse if root is None or not spread else solution.r_inverse @ (root / spread))
+    if root is None or not spread:
+        return solution.in_basis(solution.r_inverse)
+    return solution.in_basis(
+        solution.r_inverse @ (root / spread if unseen is None else np.hstack((root / spread, unseen)))
+    )
 
 
-def _predicted(design: Design, solution: Solution, interval: str | None, level: float, data: Any) -> dict[str, Real]:
-    predictor, source = Predictor(design, solution, interval, level), design.open(data, with_response=False)
-    parts = [figures for _, figures in predictor.each_batch(source)]
-    announce(source.notes)
+def _open(design: Design, data: Any, weights: Any, is_needed: bool, verbatim: bool = False) -> Source:
+    """New rows with their `weights`, or without if they lack the column and it is not needed."""
+    opened = partial(design.open, with_response=False, verbatim=verbatim)
+    if weights is None or isinstance(weights, Number):
+        return opened(data)
+    data = list(data) if isinstance(data, Iterator) and not names_files(data) else data
+    try:
+        return opened(data, roles=Roles(weights))
+    except UnknownColumn as error:
+        source = opened(data)
+        if is_needed:
+            raise SuoraError(f"A prediction interval depends on the new rows' weights. {error} {_weigh()}") from None
+        return source
+
+
+def predicted_batches(
+    fit: Results, data: Any, interval: Interval | None, with_leverage: bool, verbatim: bool = False
+) -> Iterator[tuple[Any, dict[str, Real]]]:
+    """Each batch with its predictions. A row's leverage depends on its weight, so that is read if it is there."""
+    predictor, weights = Predictor(fit.design, fit.solution, interval, with_leverage), interval and interval.weights
+    is_needed = weights is not None
+    if not is_needed and with_leverage and not isinstance(fit.roles.weights, Given):
+        weights = fit.roles.weights
+    source = _open(fit.design, data, weights, is_needed, verbatim)
+    yield from predictor.each_batch(source)
+    # There is no summary to say which lines of an echoed file were left out.
+    announce(map(Caution, source.notes) if verbatim else source.notes)
+
+
+def _predicted(fit: Results, data: Any, interval: Interval | None) -> dict[str, Real]:
+    parts = [figures for _, figures in predicted_batches(fit, data, interval, interval is not None)]
     if len(parts) == 1:
         return parts[0]
     names = ("fitted",) if interval is None else ("fitted", "lower", "upper")
@@ -129,51 +238,39 @@ def _by_coefficients(design: Design, solution: Solution, x: Floats) -> Floats | 
         return fitted if math.isfinite(np.add.reduce(fitted)) else None
 
 
-def predict(design: Design, solution: Solution, data: Any) -> Any:
+def predict(fit: Results, data: Any) -> Any:
     is_plain = type(data) is np.ndarray and data.dtype == np.float64
-    if is_plain and (fitted := _by_coefficients(design, solution, data)) is not None:
+    if is_plain and (fitted := _by_coefficients(fit.design, fit.solution, data)) is not None:
         return fitted
     if is_dask(data):
         from suora.data.dask import lazy_vector
 
-        return lazy_vector(partial(predict, design, solution), _only_predictors(design, data), "fitted")
-    return _predicted(design, solution, None, 0.95, data)["fitted"]
+        return lazy_vector(partial(predict, fit), _only_predictors(fit.design, data), "fitted")
+    return _predicted(fit, data, None)["fitted"]
 
 
-def predict_interval(design: Design, solution: Solution, data: Any, kind: str, level: float) -> Any:
-    columns = partial(_interval_columns, design, solution, str(kind), level)
+def predict_interval(fit: Results, data: Any, interval: Interval) -> Any:
+    columns = partial(_interval_columns, fit, interval)
     if is_dask(data):
         from suora.data.dask import lazy_table
 
-        return lazy_table(columns, _only_predictors(design, data))
+        if not isinstance(interval.weights, str | Number | None):
+            raise SuoraError("Beside Dask data, give the weights as one number or as a column of the frame.")
+        return lazy_table(columns, _only_predictors(fit.design, data, interval.weights))
     return make_table(columns(data), table_kind(data), index_of=data)
 
 
-def _interval_columns(design: Design, solution: Solution, kind: str, level: float, data: Any) -> dict[str, Floats]:
-    return {name: to_host(values) for name, values in _predicted(design, solution, kind, level, data).items()}
+def _interval_columns(fit: Results, interval: Interval, data: Any) -> dict[str, Floats]:
+    return {name: to_host(values) for name, values in _predicted(fit, data, interval).items()}
 
 
-def _only_predictors(design: Design, data: Any) -> Any:
+def _only_predictors(design: Design, data: Any, weights: Any = None) -> Any:
     """Dask data without the columns that a prediction does not use."""
     from suora.data.dask import only_columns, without_rows
 
     if design.formula is None:
         return data
-    return only_columns(data, set(design.open(without_rows(data), with_response=False).selection.names.values()))
-
-
-def predict_batches(
-    design: Design, solution: Solution, data: Any, interval: str | None = None, level: float = 0.95
-) -> Iterator[tuple[Any, dict[str, Floats]]]:
-    """Each batch of a file as it was written, with its predictions."""
-    predictor, source = (
-        Predictor(design, solution, interval, level),
-        design.open(data, with_response=False, verbatim=True),
-    )
-    for batch, figures in predictor.each_batch(source):
-        yield batch.verbatim, figures
-    for note in source.notes:  # there is no summary to say which lines were left out
-        warn(note)
+    return only_columns(data, set(_open(design, without_rows(data), weights, True).selection.names.values()))
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,17 @@ from suora.design.design import Design
 from suora.inference.hat_matrix import HatMatrix
 from suora.inference.influence import fingerprint, studentising
 from suora.inference.statistics import df_model, df_residual, f_p_value
+from suora.numerics.blocks import Block
 from suora.numerics.design_matrix import DesignMatrix
 from suora.numerics.double_double import Floats
+from suora.numerics.linalg import row_lengths
 from suora.numerics.solution import Solution
 from suora.numerics.threads import Sums
 
 MOST_NAMED = 3
 _HIGH_COOK, _HIGH_DFFITS = 1.0, 1.0
+_LEAST_PULL = 0.125  # below this, a move of one standard error takes a residual of eight
+_MOST_MOVERS, _MOST_PULLS = 50, 2000
 _HIGH_SHARE = 0.1  # of the SSE, in one row
 
 _NEGLIGIBLE = 1e-7  # of a sum of squares: the error that a fit may leave in its factor
@@ -34,6 +38,9 @@ class InfluentialRow(NamedTuple):
     student_residual: float
     leverage: float
     row: Any  # its place among a batch's kept rows, and then in words
+    move: float = 0.0  # the most that it moves a slope, in the fit's standard errors
+    slope: int = -1  # the place of that slope
+    is_extreme: bool = True  # in its residual or its leverage; if not, only its move can count against it
 
 
 class _End(NamedTuple):
@@ -57,6 +64,8 @@ class ResidualSums:
     largest: Floats  # Cook's distance, and squared studentised residual
     flagged: Floats  # how many rows have leverage one, and how many others sway the fit
     influential: tuple[InfluentialRow, ...]
+    # The largest moves that a standardised residual of one would give, and the counts of their rows.
+    pulls: Floats
 
     def __radd__(self, nothing: int) -> "ResidualSums":
         return self
@@ -78,6 +87,7 @@ class ResidualSums:
             np.fmax(self.largest, later.largest),
             self.flagged + later.flagged,
             _worst(self.influential + later.influential),
+            _largest_pulls(np.hstack((self.pulls, later.pulls))),
         )
 
 
@@ -86,10 +96,25 @@ CURVES = slice(4, 6)
 
 
 def _worst(influential: tuple[InfluentialRow, ...]) -> tuple[InfluentialRow, ...]:
-    """The first few of leverage one, and the most influential few of the others."""
-    ordered = sorted(influential, key=lambda row: -row.cooks_distance)
+    """The first few of leverage one, the most influential few of the extreme, and those that move a slope most."""
+    ordered = sorted((row for row in influential if row.is_extreme), key=lambda row: -row.cooks_distance)
+    movers = sorted((row for row in influential if not row.is_extreme), key=lambda row: -row.move)
     pinned = sum(row.leverage == 1 for row in ordered)
-    return (*ordered[:pinned][:MOST_NAMED], *ordered[pinned:][:MOST_NAMED])
+    return (*ordered[:pinned][:MOST_NAMED], *ordered[pinned:][:MOST_NAMED], *movers[:_MOST_MOVERS])
+
+
+def _largest_pulls(pulls: Floats) -> Floats:
+    return pulls if pulls.shape[1] <= _MOST_PULLS else pulls[:, np.argpartition(-pulls[0], _MOST_PULLS)[:_MOST_PULLS]]
+
+
+def chance_of_move(move: float, pulls: Floats, df: int) -> float:
+    """Bonferroni's bound on the chance that normal errors make any of these rows move a slope this far.
+
+    A row's move is its pull times its standardised residual, whose square over `df` has a beta distribution.
+    """
+    from scipy.special import betaincc
+
+    return float(pulls[1] @ betaincc(0.5, (df - 1) / 2, np.minimum((move / pulls[0]) ** 2 / df, 1.0)))
 
 
 class ResidualPass:
@@ -100,6 +125,16 @@ class ResidualPass:
 
         self.hat, self._design = HatMatrix.of(solution, design.n_dense), design
         self._fitted_map = _standard_fitted_map(solution)
+        # Each of many levels rests on a few rows by its nature, so those are left to the other rules.
+        self._slopes = [
+            place
+            for place, column in enumerate(design.columns)
+            if column.term >= 0
+            and solution.kept[place]
+            and not (column.levels and (self.hat.by_cells or not column.numbers))
+        ]
+        root = solution.coefficient_root()[self._slopes]
+        self._move_map = (root / row_lengths(root)[:, None]) @ self.hat.q_map
         self._n, self._df, self._rank = n, df, _ = (
             int(solution.counts.n),
             int(df_residual(solution)),
@@ -143,12 +178,12 @@ class ResidualPass:
             np.array([float(xp.sum(step)) for step in steps]),
             first,
             last,
-            *self._influence(span.start, *map(get, (rows.counts, residuals, standardised, leverages))),
+            *self._influence(span.start, rows.block, *map(get, (rows.counts, residuals, standardised, leverages))),
         )
 
     def _influence(
-        self, start: int, counts: Floats | None, residuals: Floats, squares: Floats, leverages: Floats
-    ) -> tuple[Floats, Floats, tuple[InfluentialRow, ...]]:
+        self, start: int, block: Block, counts: Floats | None, residuals: Floats, squares: Floats, leverages: Floats
+    ) -> tuple[Floats, Floats, tuple[InfluentialRow, ...], Floats]:
         odds = leverages / (1 - leverages)
         cooks, students = squares * odds / max(self._rank, 1), squares * studentising(squares, self._df)
         largest = np.array([np.fmax.reduce(cooks), np.fmax.reduce(students)])
@@ -157,10 +192,27 @@ class ResidualPass:
         pinned, swaying = np.flatnonzero(np.isnan(squares)), np.flatnonzero(sways)
         flagged = [len(places) if counts is None else counts[places].sum() for places in (pinned, swaying)]
         influential = [InfluentialRow(math.inf, math.nan, 1.0, start + at) for at in pinned[:MOST_NAMED].tolist()]
-        for at in swaying[np.argsort(-cooks[swaying], kind="stable")[:MOST_NAMED]].tolist():
+        chosen = swaying[np.argsort(-cooks[swaying], kind="stable")[:MOST_NAMED]]
+        moves, slopes, pulls = None, None, np.empty((2, 0))
+        # No pull is more than the root of the odds, which spares most long blocks the product.
+        if self._slopes and np.fmax.reduce(odds * np.maximum(squares, _LEAST_PULL**-2)) >= 1:
+            shares = np.abs(block.device.get(block.combine(self._move_map)))
+            slopes, sizes = shares.argmax(axis=0), shares.max(axis=0) / np.sqrt(1 - leverages)
+            moves, strong = sizes * np.sqrt(squares), np.flatnonzero((sizes >= _LEAST_PULL) & ~np.isnan(squares))
+            pulls = _largest_pulls(
+                np.array([sizes[strong], np.ones(len(strong)) if counts is None else counts[strong]])
+            )
+            movers = np.flatnonzero((moves > 1) & ~sways)
+            chosen = np.append(chosen, movers[np.argsort(-moves[movers], kind="stable")[:_MOST_MOVERS]])
+        for at in chosen.tolist():
             student = math.copysign(math.sqrt(students[at]), residuals[at])
-            influential.append(InfluentialRow(float(cooks[at]), student, float(leverages[at]), start + at))
-        return largest, np.array(flagged, dtype=np.float64), tuple(influential)
+            row = InfluentialRow(
+                float(cooks[at]), student, float(leverages[at]), start + at, is_extreme=bool(sways[at])
+            )
+            if moves is not None and slopes is not None:
+                row = row._replace(move=float(moves[at]), slope=self._slopes[slopes[at]])
+            influential.append(row)
+        return largest, np.array(flagged, dtype=np.float64), tuple(influential), pulls
 
 
 def _standard_fitted_map(solution: Solution) -> Floats:

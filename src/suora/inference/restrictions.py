@@ -7,13 +7,12 @@ by a grammar.
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from fractions import Fraction
 from itertools import pairwise
 
-from suora.data.batch import loose
 from suora.errors import SuoraError
-from suora.wording import listed, shown
+from suora.formula.unparse import loose_label
+from suora.wording import listed, near_miss, shown
 
 CONSTANT = -1
 Linear = dict[int, Fraction]  # the weight of each coefficient, by its place, and under `CONSTANT` a number
@@ -27,12 +26,6 @@ _EXAMPLE = 'Write equations such as "a = b, 2 * c - d = 1".'
 def read_restrictions(text: str, names: Sequence[str], terms: Mapping[str, Sequence[int]]) -> list[Linear]:
     """Each restriction as a sum that should be zero. `terms` gives the columns of each term, for a hint."""
     return _Parser(text, names, terms).restrictions()
-
-
-def _loose_name(name: str) -> str:
-    """A name without what a formula would spell differently."""
-    tight = re.sub(r" ?([^\w ]) ?", r"\1", " ".join(loose(name).replace("`", "").split())).replace("**", "^")
-    return re.sub(r"(?<!\w)i\(([^()]+\^\d+)\)", r"\1", tight)
 
 
 def _scaled(linear: Linear, factor: Fraction) -> Linear:
@@ -52,7 +45,7 @@ class _Parser:
         for place, name in enumerate(names):
             self.exact[name].append(place)
             self.exact[f"`{name}`"].append(place)
-            self.loose[_loose_name(name)].append(place)
+            self.loose[loose_label(name)].append(place)
 
     def take(self, *marks: str) -> str:
         """The next mark if it is one of these, else nothing."""
@@ -130,7 +123,7 @@ class _Parser:
     def name(self) -> int | None:
         """The longest name spelt exactly, else loosely. A bare number is never a name."""
         pieces = [(piece, end) for piece, end in self.pieces()[::-1] if piece and not _NUMBER.fullmatch(piece)]
-        for known, key in ((self.exact, str), (self.loose, _loose_name)):
+        for known, key in ((self.exact, str), (self.loose, loose_label)):
             for piece, end in pieces:
                 if len(places := known.get(key(piece), [])) > 1:
                     matches = listed([self.names[place] for place in places])
@@ -147,8 +140,8 @@ class _Parser:
             return self.unreadable()
         if piece in self.terms:
             hint = f"Its coefficients are {listed([self.names[at] for at in self.terms[piece]])}; anova() tests all."
-        elif near := get_close_matches(piece[:200], [name[:200] for name in self.names], n=1):
-            hint = f"Did you mean {shown(near[0])}?"
+        elif near := near_miss(piece, self.names):
+            hint = f"Did you mean {shown(near)}?"
         else:
             hint = f"Its terms are {listed(self.names)}."
         return SuoraError(f"The fit has no term {shown(piece)}, which the hypothesis names. {hint}")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from suora.data.frames import make_table
 from suora.data.source import Source
 from suora.design.design import Design
 from suora.errors import SuoraError, UnknownName
-from suora.formula.unparse import unparse
+from suora.formula.unparse import loose_label, unparse
 from suora.inference import statistics
 from suora.numerics.double_double import Floats
 from suora.numerics.solution import Solution
@@ -57,12 +57,20 @@ class Results:
         return _read_only(self.solution.coef)
 
     def __getitem__(self, name: str) -> float:
-        if name not in self.names:
+        if (place := self._place(name)) is None:
             raise UnknownName(f"The fit has no term {name!r}. Its terms are {listed(self.names)}.")
-        return float(self.coef[self.names.index(name)])
+        return float(self.coef[place])
+
+    def _place(self, name: object) -> int | None:
+        """Of the term that has this name, or else of the only one that a formula could spell so."""
+        if not isinstance(name, str) or name in self.names:
+            return self.names.index(name) if name in self.names else None
+        key = loose_label(name)
+        places = [place for place, own in enumerate(self.names) if loose_label(own) == key]
+        return places[0] if len(places) == 1 else None
 
     def __contains__(self, name: object) -> bool:
-        return name in self.names
+        return self._place(name) is not None
 
     @property
     def aliased(self) -> dict[str, dict[str, float]]:
@@ -90,17 +98,18 @@ class Results:
         return int(self.solution.rank)
 
     @property
-    def df_residual(self) -> int:
-        return int(statistics.df_residual(self.solution))
+    def df_residual(self) -> float:
+        """A whole number, unless it is the effective one of a ridge fit."""
+        return cast(float, np.asarray(statistics.df_residual(self.solution)).item())
 
     @property
-    def df_model(self) -> int:
-        return int(statistics.df_model(self.solution))
+    def df_model(self) -> float:
+        return cast(float, np.asarray(statistics.df_model(self.solution)).item())
 
     @property
-    def df_test(self) -> int:
+    def df_test(self) -> float:
         """The degrees of freedom of t, and of the denominator of F."""
-        return int(statistics.df_test(self.solution))
+        return cast(float, np.asarray(statistics.df_test(self.solution)).item())
 
     @property
     def vcov(self) -> str:
@@ -172,6 +181,10 @@ class Results:
     def conf_int(self, level: float = 0.95) -> Floats:
         margin = statistics.t_quantile(level, self.df_test) * self.std_error
         return np.column_stack((self.coef - margin, self.coef + margin))
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.roles.weights is not None or bool(self.solution.counts.log_weights)
 
     def terms_columns(self, level: float = 0.95) -> dict[str, Any]:
         """The columns of `terms()`, for callers that need no data frame."""

@@ -4,10 +4,11 @@ One plain pass is usually enough. Extreme weights or values, and tiny residuals,
 residuals, the leverages and the meat are then taken again in double-double.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import partial, reduce
-from itertools import compress
+from itertools import compress, product
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -21,11 +22,14 @@ from suora.inference.meat import (
     batched_newey_west_meat,
     cluster_sums,
     heteroskedastic_meat,
+    in_effects,
     newey_west_meat,
+    phase_gram,
+    pinned_rows,
 )
-from suora.inference.statistics import df_model, df_residual, sigma
+from suora.inference.statistics import df_model, df_residual, is_unseen, sigma
 from suora.numerics.blocks import Block
-from suora.numerics.cholesky import semidefinite_root
+from suora.numerics.cholesky import is_positive_definite, semidefinite_root
 from suora.numerics.design_matrix import AnotherPass
 from suora.numerics.double_double import (
     DOUBLE_ROUNDOFF,
@@ -42,6 +46,7 @@ from suora.numerics.double_double import (
 from suora.numerics.linalg import (
     diagonal,
     dot,
+    for_each_problem,
     holds_anywhere,
     matmul,
     problems_first,
@@ -53,12 +58,16 @@ from suora.numerics.moments import Moments
 from suora.numerics.normal_equations import STANDARD, NormalEquations, Verdicts, digits_of
 from suora.numerics.precision import extended, factored, refined
 from suora.numerics.solution import Covariance, Solution
-from suora.wording import counted, listed
+from suora.wording import counted, keyword, listed
 
 _ROUNDING = 1e-9  # of the largest eigenvalue of a meat
 _FAITHFUL = 1e-7
 _LARGEST_EXTENDED = 200  # terms; an extended factor of more would take far longer than the fit
 _MEAT_ERROR = 30 * ROUNDOFF
+_VANISHING = 1e-10  # of the largest variance in a meat
+_ANGLES = 2  # for each cluster; with one, two clusters would too often turn alike
+_WITHIN_ONE = 1e-6  # the share of a direction that may lie outside its cluster
+_FAINTEST_SCORE = 1e-13  # of the largest
 _NO_DIGIT = 0.1
 _WORTH_A_WARNING = 10 * STANDARD.sse  # the bound is at least this much above the error
 _POWERS = {"HC2": 0.5, "HC3": 1.0}
@@ -79,6 +88,7 @@ class Sandwich(NamedTuple):
     n_pinned: Scalar  # rows of leverage one
     n_clusters: tuple[Scalar, ...]  # of each grouping
     adjustment: Scalar
+    unseen: Floats | None = None  # as in `Covariance`
 
     def covariance(self, vcov: str, lags: int | None, clusters: Sequence[str]) -> Covariance:
         """`clusters` are the columns of the groupings."""
@@ -97,6 +107,7 @@ class Sandwich(NamedTuple):
             self.std_error,
             True,
             is_doubtful,
+            self.unseen,
         )
 
     def notes(self, names: Sequence[str], solution: Solution, vcov: str, lags: int | None) -> Iterator[str]:
@@ -104,9 +115,9 @@ class Sandwich(NamedTuple):
             return
         if self.n_pinned:
             yield (
-                f"{'1 row has' if self.n_pinned == 1 else f'{int(self.n_pinned):,} rows have'} a leverage of 1, where "
-                f"{vcov} would divide zero by zero. The variance of such a row is taken as that of the whole fit, so "
-                "the standard errors of the terms that rest on it are not robust."
+                f"{'1 row has' if self.n_pinned == 1 else f'{int(self.n_pinned):,} rows have'} a leverage of 1, and "
+                f"so a residual of 0, which tells {vcov} nothing. The variance of such a row is taken as that of the "
+                "whole fit, so the standard errors of the terms that rest on it are not robust."
             )
         if lags and (solution.counts.n_dropped or solution.counts.n_weightless):
             yield "The lags count the rows used, so the rows on either side of one left out are neighbours."
@@ -116,10 +127,16 @@ class Sandwich(NamedTuple):
                 "The two-way clustered covariance had negative eigenvalues, which were set to zero"
                 f"{where if self.adjustment == Adjustment.UNCORRELATED else ''}. Treat its standard errors as rough."
             )
-        if undefined := list(compress(names, solution.kept & np.isnan(self.std_error))):
+        rests_on_one = solution.kept & is_unseen(self.unseen, solution.coefficient_root())
+        if rests_on_one.any():
+            yield Caution(
+                f"The standard errors of {listed(list(compress(names, rests_on_one)))} are undefined: each rests on "
+                "what a single cluster determines, where the residuals cancel and so cannot show the variance."
+            )
+        if undefined := list(compress(names, solution.kept & np.isnan(self.std_error) & ~rests_on_one)):
             yield Caution(
                 f"The standard errors of {listed(undefined)} are undefined: the residuals that bear on them cancel, "
-                "as when a term is estimated from a single row or cluster, or are lost beside extreme values."
+                "or are lost beside extreme values."
             )
         if (is_rough := np.isfinite(self.std_error) & (self.error > _WORTH_A_WARNING)).any():
             yield Caution(
@@ -136,8 +153,8 @@ class Sandwich(NamedTuple):
 def require_enough_rows(n: int, lags: int | None) -> None:
     if lags is not None and lags >= n:
         raise SuoraError(
-            f"lags={lags} reaches past the {n:,} rows used. Give fewer lags than rows; "
-            f"lags={int(n**0.25)} is a usual choice for this many."
+            f"{keyword('lags', lags)} reaches past the {n:,} rows used. Give fewer lags than rows; "
+            f"{keyword('lags', int(n**0.25))} is a usual choice for this many."
         )
 
 
@@ -148,7 +165,7 @@ def require_enough_clusters(n_clusters: Sequence[int], columns: Sequence[str]) -
             name = f"Column {columns[way]!r}" if columns and not isinstance(columns[way], Given) else "cluster="
             raise SuoraError(
                 f"{name} puts every row used in one cluster, and clustered errors need at least two clusters. "
-                'Choose a grouping with more, or use vcov="HC3".'
+                f"Choose a grouping with more, or use {keyword('vcov', 'HC3')}."
             )
 
 
@@ -162,7 +179,7 @@ def sandwich(
     is_clustered: bool,
 ) -> Sandwich:
     """The covariance that `vcov` and `lags`, or else the rows' clusters, ask for."""
-    estimate = partial(_estimate, vcov=vcov, lags=lags, is_clustered=is_clustered)
+    estimate = partial(_estimate, n_dense=n_dense, vcov=vcov, lags=lags, is_clustered=is_clustered)
     found = estimate(another_pass, solution, HatMatrix.of(solution, n_dense, with_leverage=vcov in _POWERS), moments)
     # A row that is alone in its level has a leverage of exactly one. Any other may only have come too near to it.
     gram = rounded(moments.gram)
@@ -184,6 +201,8 @@ def sandwich(
         return better
     for values, improved in zip(found[:4], better[:4], strict=True):
         values[..., short] = improved
+    if found.unseen is not None:
+        found.unseen[..., short] = 0.0 if better.unseen is None else better.unseen
     return found
 
 
@@ -194,6 +213,7 @@ def _estimate(
     moments: Moments,
     equations: NormalEquations | None = None,
     *,
+    n_dense: int,
     vcov: str,
     lags: int | None,
     is_clustered: bool,
@@ -204,6 +224,7 @@ def _estimate(
     arithmetic = 4 * (DOUBLE_ROUNDOFF if hat.is_exact else ROUNDOFF) * dot(np.abs(solution.residual_map), moments.norms)
     residual_error = (solution.fitted_error + arithmetic) / hat.scale
     leverages, n_clusters, adjustment = Leverages(eighth_powers=1.0), tuple[Scalar, ...](), np.zeros(np.shape(n), int)
+    unseen = None
     if is_clustered:
         parts = (
             another_pass.total(batched_cluster_meats, hat)
@@ -218,6 +239,7 @@ def _estimate(
         root, adjustment = (
             _two_way_root(meat + others[0] - others[1], solution) if others else (semidefinite_root(meat), adjustment)
         )
+        unseen = _unseen(another_pass, solution, HatMatrix.of(solution, n_dense, False), [meat, *others[:1]])
     else:
         if lags is None:
             power = _POWERS.get(vcov, 0.0)
@@ -227,12 +249,20 @@ def _estimate(
             of_rows = partial(heteroskedastic_meat, power=power, with_leverage=with_leverage)
             meat, *found = another_pass.total(of_rows, hat, df).parts
             leverages = Leverages(*found) if with_leverage else leverages
-            meat = hat.q_map @ meat @ hat.q_map.T if hat.by_cells else meat
+            meat = in_effects(hat, meat)
             meat = meat * np.divide(n, df) if vcov == "HC1" else meat
         elif is_batch:
             (meat,) = another_pass.total(partial(batched_newey_west_meat, lags=lags), hat).parts
         else:
             meat = another_pass.total(partial(newey_west_meat, lags=lags), hat).meat
+        if vcov not in _POWERS and holds_anywhere(_is_singular(meat, solution)):
+            # The residual of a row of leverage one is zero whatever its variance, so that of the fit stands in.
+            with_inverse = HatMatrix.of(solution, n_dense) if hat.by_cells else hat
+            pinned, n_pinned = another_pass.total(pinned_rows, with_inverse).parts
+            meat, leverages = (
+                meat + in_effects(hat, pinned) * (1 / np.maximum(df, 1.0)),
+                leverages._replace(n_pinned=n_pinned),
+            )
         root, sizes = semidefinite_root(meat), diagonal(rounded(meat))
 
     std_error = _std_errors(solution, root, hat.scale, equations)
@@ -255,10 +285,54 @@ def _estimate(
     # An exact fit has standard errors of zero, and one without degrees of freedom has none.
     is_exact_fit, has_rows = solution.residual_length == 0, (df > 0) & (solution.rank > 0)
     error = np.where(solution.kept & has_rows & ~is_exact_fit, np.nan_to_num(error, nan=np.inf), np.nan)
+    if unseen is not None:
+        error = np.where(is_unseen(unseen, solution.coefficient_root()) & ~np.isnan(error), np.inf, error)
     std_error = np.where(is_exact_fit & solution.kept & has_rows, 0.0, np.where(error < _NO_DIGIT, std_error, np.nan))
     root = np.where(has_rows, np.where(is_exact_fit, 0.0, rounded(root) * hat.scale), np.nan)
     n_pinned = leverages.n_pinned * (has_rows & ~is_exact_fit) + np.zeros(np.shape(n))
-    return Sandwich(root, std_error, error, n_pinned[()], n_clusters, adjustment[()])
+    return Sandwich(root, std_error, error, n_pinned[()], n_clusters, adjustment[()], unseen)
+
+
+def _is_singular(meat: Real, solution: Solution) -> Scalar:
+    """Whether the scores all but miss some direction of the kept terms."""
+    plain = np.nan_to_num(rounded(meat), posinf=0.0, neginf=0.0)
+    size = diagonal(plain).max(axis=0)
+    identity = for_each_problem(np.eye(len(plain)), solution.coef)
+    shifted = plain + identity * size * (~solution.kept - _VANISHING)
+    return ~is_positive_definite(shifted) & (solution.residual_length > 0)
+
+
+def _unseen(another_pass: AnotherPass, solution: Solution, hat: HatMatrix, meats: Sequence[Real]) -> Floats | None:
+    """The projection on the directions that single clusters determine, given the meat of each grouping.
+
+    The column Qv of such a direction is zero outside one cluster, so its score vanishes whatever the response. Turning
+    each cluster's rows by an angle of its own then leaves Qv in the span of Q, which is so for no other direction:
+    |Q'CQv|² + |Q'SQv|² = |v|², with C and S the cosines and sines.
+    """
+    identity, total = for_each_problem(np.eye(len(solution.coef)), solution.coef), None
+    for way, meat in enumerate(meats):
+        if not holds_anywhere(is_singular := _is_singular(meat, solution)):
+            continue
+        left = _ANGLES * identity
+        for draw, shift in product(range(_ANGLES), (0.0, math.pi / 2)):
+            (gram,) = another_pass.total(partial(phase_gram, way=way, draw=draw, shift=shift), hat).parts
+            turned = in_effects(hat, gram) - identity * solution.kept
+            left = left - matmul(turned, turned)
+        projection = _projection(left, _WITHIN_ONE) * is_singular
+        if isinstance(meat, Double):
+            # An extreme row comes near to determining a direction alone, but in this precision its score shows.
+            root = rounded(semidefinite_root(meat))
+            seen = matmul(projection, root) / (_FAINTEST_SCORE * row_lengths(root).max(axis=0) + TINY)
+            axes, sizes, _ = np.linalg.svd(problems_first(seen))
+            projection = projection - problems_last((axes * (sizes > 1)[..., None, :]) @ axes.mT)
+        total = projection if total is None else identity - _projection(total + projection, _WITHIN_ONE)
+    return total if total is not None and (diagonal(total).sum(axis=0) > 0.5).any() else None
+
+
+def _projection(matrix: Floats, least: float) -> Floats:
+    """On the eigenvectors of a symmetric matrix whose eigenvalues are below `least`."""
+    values, axes = np.linalg.eigh(problems_first(np.nan_to_num(matrix)))
+    return problems_last((axes * (values < least)[..., None, :]) @ axes.mT)
 
 
 def _std_errors(solution: Solution, root: Real, scale: Scalar, equations: NormalEquations | None) -> Floats:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from suora.errors import SuoraError
-from suora.numerics.double_double import Floats, Scalar
+from suora.numerics.double_double import Floats, Mask, Scalar
 from suora.numerics.linalg import (
     diagonal,
     dot,
@@ -19,6 +19,8 @@ from suora.numerics.linalg import (
 )
 from suora.numerics.solution import Solution
 
+_LEAST_LEVEL = 0.1  # up to here a level is surely meant as a significance level
+_UNSEEN_SHARE = 0.01  # of a variance
 _SINGULAR = 1e-7  # of a standard error: about the root of the rounding in a sum of squares
 
 
@@ -30,11 +32,17 @@ def _positive(values: Scalar) -> Scalar:
 
 
 def df_residual(solution: Solution) -> Scalar:
-    return larger(solution.counts.n - solution.rank, 0)
+    """Under a ridge it is n less the trace of the hat matrix (Hastie, Tibshirani and Friedman 2009, section 3.4.1)."""
+    return larger(solution.counts.n - solution.rank, 0) if solution.effective_df is None else solution.effective_df
+
+
+def n_parameters(solution: Solution) -> Scalar:
+    """The rank, or under a ridge the effective number of coefficients."""
+    return solution.rank if solution.effective_df is None else solution.counts.n - solution.effective_df
 
 
 def df_model(solution: Solution) -> Scalar:
-    return solution.rank - solution.spans_constant
+    return n_parameters(solution) - solution.spans_constant
 
 
 def df_test(solution: Solution) -> Scalar:
@@ -47,7 +55,7 @@ def residual_std_error(residual_length: Scalar, df: Scalar) -> Scalar:
 
 
 def sigma(solution: Solution) -> Scalar:
-    return residual_std_error(solution.residual_length, solution.counts.n - solution.rank)
+    return residual_std_error(solution.residual_length, df_residual(solution))
 
 
 @np.errstate(over="ignore")
@@ -75,11 +83,11 @@ def log_likelihood(solution: Solution) -> Scalar:
 
 
 def aic(solution: Solution) -> Scalar:
-    return 2 * (solution.rank + 1) - 2 * log_likelihood(solution)
+    return 2 * (n_parameters(solution) + 1) - 2 * log_likelihood(solution)
 
 
 def bic(solution: Solution) -> Scalar:
-    return np.log(_positive(solution.counts.n)) * (solution.rank + 1) - 2 * log_likelihood(solution)
+    return np.log(_positive(solution.counts.n)) * (n_parameters(solution) + 1) - 2 * log_likelihood(solution)
 
 
 def std_error(solution: Solution) -> Floats:
@@ -116,7 +124,18 @@ def model_f(solution: Solution) -> Scalar:
         tested = identity * solution.kept - axis[:, None] * axis
         root = np.concatenate((matmul(tested, root), (identity - tested) * spread), axis=1)
         f_value = wald_f(dot(solution.effects, tested), root, spread) * len(axis) / df
+        if solution.covariance.unseen is not None:
+            f_value = np.where(
+                np.sum(diagonal(matmul(tested, solution.covariance.unseen)), axis=0) > _UNSEEN_SHARE, np.nan, f_value
+            )
     return np.where(has_std_errors(solution), f_value, np.nan)
+
+
+def is_unseen(unseen: Floats | None, combinations: Floats) -> Mask:
+    """For each row of weights on the effects, whether a part of its variance lies where a sandwich cannot see it."""
+    if unseen is None:
+        return np.zeros(combinations[:, 0].shape, dtype=bool)
+    return np.greater(row_lengths(matmul(combinations, unseen)), _UNSEEN_SHARE**0.5 * row_lengths(combinations))
 
 
 def wald_f(departures: Floats, root: Floats, sigma: Scalar, n_given: int = 0) -> Scalar:
@@ -192,6 +211,11 @@ def t_quantile(level: float, df: Scalar) -> Scalar:
 
     if not (isinstance(level, float | np.floating) and 0 < level < 1):
         raise SuoraError(f"level must be a number between 0 and 1, not {level!r}. For a 95% interval, give 0.95.")
+    if level <= _LEAST_LEVEL:
+        raise SuoraError(
+            f"level is the share that an interval covers, so {level:g} would give a {100 * level:g}% interval. "
+            f"For a {100 - 100 * level:g}% interval, give {1 - level:g}."
+        )
     if not isinstance(df, np.ndarray):
         return -float(stdtrit(_positive(df), (1 - level) / 2))
     degrees, places = np.unique(df, return_inverse=True)

@@ -228,3 +228,13 @@ def semidefinite_root(matrix: Real) -> Real:
         root[:, j] = column = column * (1.0 * is_real / square_root(pivot * (1.0 * is_real) + 1.0 * ~is_real))
         matrix = matrix - column[:, None] * column
     return root
+
+
+def is_positive_definite(matrix: Floats) -> Scalar:
+    if matrix.ndim == 2:
+        return np.bool_(lapack.dpotrf(matrix)[1] == 0)
+    is_positive = np.ones(matrix.shape[-1], dtype=bool)
+    while len(matrix):
+        is_positive &= matrix[0, 0] > 0
+        matrix = matrix[1:, 1:] - matrix[1:, :1] * (matrix[0, 1:] / np.where(is_positive, matrix[0, 0], np.inf))
+    return is_positive

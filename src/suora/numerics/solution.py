@@ -59,6 +59,7 @@ class Covariance(NamedTuple):
     std_error: Floats | None = None  # beside a root, which may have lost their digits; NaN where it cannot estimate one
     allows_correlation: bool = False  # between rows
     is_doubtful: Scalar = False  # whether it leaves a standard error undefined, or short of its digits
+    unseen: Floats | None = None  # the projection on the directions of `effects` that single clusters determine
 
 
 CLASSICAL = Covariance()
@@ -100,6 +101,7 @@ class Solution(Batched):
     covariance: Covariance = CLASSICAL
     is_unique: bool = True  # false if an iteration found other slopes that fit as well
     spectrum: Floats | None = None  # in place of R, a small matrix with the singular values of the centred predictors
+    effective_df: Scalar | None = None  # of the residuals under a ridge; NaN where it is not known
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Solution, tuple(vars(self)[each.name] for each in fields(self))

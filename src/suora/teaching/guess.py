@@ -17,8 +17,8 @@ from suora.numerics.double_double import Floats
 from suora.numerics.solution import Solution
 from suora.views.scene import Cloud, Scene, gather
 from suora.views.summary import equation
-from suora.views.text import ELLIPSIS, Grid, count, html_text, notebook_html, number, plain, shorten, sse_text
-from suora.wording import listed, shown
+from suora.views.text import Grid, count, html_text, notebook_html, number, plain, sse_text
+from suora.wording import ELLIPSIS, listed, shorten, shown
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,6 +71,7 @@ class Guess:
 
     def plot(self, data: Any = None, kind: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
         """The guess among its own rows, or those of `data`. `kind` is "fit", "squares" or "surface"."""
+        from suora.views.plots.fonts import with_fonts
         from suora.views.plots.kinds import KINDS, KINDS_OF_ROWS, checked_kind
         from suora.views.plots.points import Subject
 
@@ -82,9 +83,8 @@ class Guess:
         cloud = self.cloud if data is None else scene.cloud
         least = f"; the least possible is {sse_text(self.least_sse)}" if data is None else ""
         with np.errstate(all="ignore"):
-            return chosen.draw(
-                Subject(self.line, cloud, self.dates, f"SSE = {sse_text(cloud.sse)}{least}", self.best), ax=ax
-            )
+            subject = Subject(self.line, cloud, self.dates, f"SSE = {sse_text(cloud.sse)}{least}", self.best)
+            return with_fonts(chosen.draw(subject, ax=ax))
 
     def __repr__(self) -> str:
         return _as_text(self)

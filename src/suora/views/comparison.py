@@ -182,6 +182,12 @@ def _sheet(comparison: Comparison, digits: int, stars: bool) -> Sheet:
     if any(comparison.tests):
         other = "an earlier one" if _skips_a_fit(comparison) else "the one to its left"
         legend.append(f"Each F tests a model against {other}, under the standard errors of the larger.")
+    if uncentred := [
+        name for name, fit in zip(comparison.names, comparison.fits, strict=True) if not fit.solution.spans_constant
+    ]:
+        legend.append(
+            f"Without an intercept R² is uncentred, and not comparable with the usual one: {', '.join(uncentred)}."
+        )
     terms, figures = _term_rows(comparison.fits, digits, stars), _figure_rows(comparison, digits)
     return Sheet(("Term", *comparison.names), list(terms), list(figures), [*legend, *comparison.notes])
 

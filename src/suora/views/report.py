@@ -4,6 +4,7 @@ import os
 from base64 import b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.resources import files
 from io import BytesIO
 from typing import Any
@@ -13,18 +14,20 @@ from jinja2 import Environment, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
+from suora.data.files.description import as_files, names_files
 from suora.data.opening import input_paths
 from suora.errors import SuoraError
 from suora.inference.checks import check
-from suora.inference.hypotheses import anova_columns
+from suora.inference.hypotheses import anova_columns, anova_notes
 from suora.inference.results import Results
 from suora.output import whole_file
 from suora.views import findings, summary
 from suora.views.plots import kinds
 from suora.views.plots.terms import is_lopsided
 from suora.views.scene import ROLES, Scene
-from suora.views.summary import in_short
-from suora.views.text import Grid, count, number, p_value, plain, shorten
+from suora.views.sentences import in_short
+from suora.views.text import plain
+from suora.wording import counted, either, shorten
 
 # Together these hold the file under 2 MB: five pictures, a third larger as text, and bounded words.
 _PICTURE_BYTES = 230_000
@@ -71,43 +74,59 @@ def _arguments(fit: Results, given: tuple[Any, ...], keywords: dict[str, Any]) -
 
 def _page(scene: Scene, title: str | None) -> str:
     fit = scene.fit
+    tidy = partial(_without_folders, scene.data)
     checks = [
-        replace(finding, message=shorten(finding.message, _SENTENCE))
+        replace(finding, message=shorten(tidy(finding.message), _SENTENCE))
         for finding in check(fit.design, fit.solution, scene.source)
     ]
+    anova = _anova(fit)
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["plain"] = plain
     template = environment.from_string(files("suora.views").joinpath("report.html").read_text(encoding="utf-8"))
     return template.render(
+        data_name=_data_name(scene.data),
         title=shorten(f"Regression of {fit.response}" if title is None else str(title), 120),
         formula=shorten(fit.formula or "", 400),
         equation=summary.equation(fit),
         in_short=[*in_short(fit), findings.headline(checks)],
-        notes=[shorten(note, _SENTENCE) for note in fit.notes[:_MOST_NOTES]],
+        notes=[shorten(tidy(note), _SENTENCE) for note in fit.notes[:_MOST_NOTES]],
         more_notes=max(len(fit.notes) - _MOST_NOTES, 0),
         working=summary.working_grid(fit) if fit.working else None,
         terms=summary.terms_grid(fit),
         legend=list(summary.legend(fit)),
         quality=summary.quality_grid(fit),
-        anova=_anova_grid(fit),
+        anova=anova and summary.anova_grid(fit, anova),
+        anova_notes=list(anova_notes(fit.solution, anova)) if anova else [],
+        has_intervals=fit.has_std_errors,
+        is_rescaled=is_lopsided(fit),
+        all_notes=either("fit.notes", "--json"),
         checks=findings.warnings_first(checks),
         checks_table=findings.findings_grid(checks),
         pictures={kind: _picture(figure) for kind, figure in _figures(scene)},
     )
 
 
-def _anova_grid(fit: Results) -> Grid | None:
+def _data_name(data: Any) -> str:
+    names = [os.path.basename(file.name) for file in as_files(data).files] if names_files(data) else []
+    return (
+        shorten(names[0], 120) + (f" and {counted(len(names) - 1, 'more file')}" if names[1:] else "") if names else ""
+    )
+
+
+def _without_folders(data: Any, text: str) -> str:
+    """A report is passed on, and where its files lie is no business of the reader's."""
+    names = [file.name for file in as_files(data).files] if names_files(data) else []
+    for name in names:
+        text = text.replace(name, os.path.basename(name))
+    return text
+
+
+def _anova(fit: Results) -> dict[str, Any] | None:
     """Only where a term has several columns: otherwise its tests are those of the coefficients."""
     sizes = [len(places) for places in fit.design.terms.values()]
     if not (fit.solution.is_projection and max(sizes, default=0) > 1 and len(sizes) <= _MOST_ANOVA_TERMS):
         return None
-    columns = anova_columns(fit.design, fit.solution)
-    rows = [
-        [shorten(term, 48), count(df), number(squares, 6, fit.digits), number(f, 4, fit.digits), p_value(p, fit.digits)]
-        for term, df, squares, f, p in zip(*columns.values(), strict=True)
-    ]
-    rows[-1][-2:] = "", ""
-    return Grid(("Term", "Degrees of freedom", "Sum of squares", "F", "p"), rows)
+    return anova_columns(fit.design, fit.solution)
 
 
 def _figures(scene: Scene) -> Iterator[tuple[str, Figure]]:

@@ -17,7 +17,7 @@ from suora.data.opening import describe
 from suora.data.source import Source
 from suora.errors import SuoraError
 from suora.inference.influence import observation_columns
-from suora.inference.prediction import Predictor
+from suora.inference.prediction import Interval, Predictor
 from suora.inference.results import Results
 from suora.numerics.basis import TYPED_ROUNDING
 from suora.numerics.double_double import Floats, Indices
@@ -45,6 +45,7 @@ class Cloud:
     numbers: Mapping[str, Floats] = field(default_factory=dict)
     codes: Mapping[str, Indices] = field(default_factory=dict)  # places among `factor_levels`
     combined: tuple[Floats, ...] = ()  # one for each of the maps that `gather` was given
+    precisions: Floats | None = None  # the weights alone
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -65,7 +66,7 @@ def gather(fit: Results, source: Source, maps: Floats | None = None) -> Cloud:
     own = np.array([solution.fitted_map + solution.residual_map, solution.residual_map])
     maps = own if maps is None else np.concatenate((own, maps))
     has_axes = max(len(design.numeric_columns), len(design.factor_levels)) <= _MOST_AXES
-    rows, figures, weights, axes, n_input = [], [], [], [], 0
+    rows, figures, weights, precisions, axes, n_input = [], [], [], [], [], 0
     for batch in source.batches():
         matrix = design.matrix(batch)
         if matrix.n_rows:
@@ -75,6 +76,7 @@ def gather(fit: Results, source: Source, maps: Floats | None = None) -> Cloud:
                 matrix.require_finite()
             given = [matrix.device.get(values) for values in (matrix.weights, matrix.counts) if values is not None]
             weights += [np.prod(given, axis=0)] if given else []
+            precisions += given[:1] if matrix.weights is not None else []
             axes.append(design.predictor_values(batch, matrix) if has_axes else ({}, {}))
         n_input += matrix.n_input
     if not rows:
@@ -85,8 +87,10 @@ def gather(fit: Results, source: Source, maps: Floats | None = None) -> Cloud:
     numbers, codes = (
         {name: np.concatenate([part[name] for part in parts]) for name in parts[0]} for parts in zip(*axes, strict=True)
     )
-    weighting = np.concatenate(weights) if weights else None
-    return Cloud(n_input, np.concatenate(rows), observed, residuals, weighting, numbers, codes, tuple(combined))
+    weighting, precision = (np.concatenate(parts) if parts else None for parts in (weights, precisions))
+    return Cloud(
+        n_input, np.concatenate(rows), observed, residuals, weighting, numbers, codes, tuple(combined), precision
+    )
 
 
 def _is_rounding_alone(solution: Solution, observed: Floats, residuals: Floats) -> bool:
@@ -175,7 +179,7 @@ class Scene:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """Fitted values with their confidence limits, which are NaN if the fit has no standard errors."""
+    """Fitted values with their limits, which are NaN if the fit has no standard errors."""
 
     x: Floats
     fitted: Floats
@@ -207,7 +211,7 @@ def groups_of(fit: Results, cloud: Cloud, factors: tuple[str, ...]) -> list[Grou
     return groups
 
 
-def curve(fit: Results, cloud: Cloud, group: Group, level: float) -> Curve:
+def curve(fit: Results, cloud: Cloud, group: Group, level: float, kind: str = "confidence") -> Curve:
     """The fit across the range that a group has of the one numeric column."""
     ((column, values),) = cloud.numbers.items()
     values = values[group.places]
@@ -215,17 +219,29 @@ def curve(fit: Results, cloud: Cloud, group: Group, level: float) -> Curve:
     grid = np.linspace(low, high, _CURVE_POINTS)
     if 0 < 10 * low < high:
         grid = np.union1d(grid, np.geomspace(low, high, _CURVE_POINTS // 2))  # logarithms bend most near zero
+    sampled = sample_rows(len(values), _CURVE_POINTS, [values])
+    own, places = np.unique(values[sampled], return_inverse=True)
+
+    def along(x: Floats) -> Curve:
+        weights = None
+        if kind == "prediction" and cloud.precisions is not None:
+            # A new row has the weight of the rows at its place, and between those a weight in between.
+            spreads = np.bincount(places, cloud.precisions[group.places[sampled]] ** -0.5) / np.bincount(places)
+            weights = np.interp(x, own, spreads) ** -2
+        return Curve(x, **_predicted(fit, {column: x}, group.codes, Interval(kind, level, weights)))
+
     try:
-        return Curve(grid, **_predicted(fit, {column: grid}, group.codes, level))
+        return along(np.union1d(grid, own) if kind == "prediction" else grid)
     except SuoraError:  # a term is undefined somewhere between the rows
-        grid = np.unique(values[sample_rows(len(values), _CURVE_POINTS, [values])])
-        return Curve(grid, **_predicted(fit, {column: grid}, group.codes, level))
+        return along(own)
 
 
 def means(fit: Results, cloud: Cloud, factor: str, group: Group, level: float) -> Curve:
     """The fit at each level of `factor` that a group has; `x` holds their codes."""
     codes = np.flatnonzero(np.bincount(cloud.codes[factor][group.places]))
-    return Curve(codes.astype(np.float64), **_predicted(fit, {}, {**group.codes, factor: codes}, level))
+    return Curve(
+        codes.astype(np.float64), **_predicted(fit, {}, {**group.codes, factor: codes}, Interval("confidence", level))
+    )
 
 
 def surface_grid(fit: Results, cloud: Cloud) -> tuple[Floats, Floats, Floats]:
@@ -238,8 +254,5 @@ def surface_grid(fit: Results, cloud: Cloud) -> tuple[Floats, Floats, Floats]:
         return first, second, np.full(first.shape, np.nan)
 
 
-def _predicted(fit: Results, numbers: Mapping[str, Floats], codes: Mapping[str, Any], level: float | None) -> Any:
-    predictor = Predictor(
-        fit.design, fit.solution, None if level is None else "confidence", 0.95 if level is None else level
-    )
-    return predictor(fit.design.batch_of(numbers, codes))
+def _predicted(fit: Results, numbers: Mapping[str, Floats], codes: Mapping[str, Any], interval: Interval | None) -> Any:
+    return Predictor(fit.design, fit.solution, interval)(fit.design.batch_of(numbers, codes))

@@ -1,41 +1,23 @@
-"""The summary of a fit: as text for a terminal, as HTML for a notebook, and in plain sentences."""
+"""The summary of a fit, as text for a terminal and as HTML for a notebook."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from suora.formula.tree import Poly, term_columns
 from suora.inference.prediction import Scores
 from suora.inference.results import Results
 from suora.numerics.solution import Method
-from suora.views.text import (
-    ELLIPSIS,
-    UNDEFINED,
-    Grid,
-    count,
-    html_text,
-    notebook_html,
-    number,
-    p_phrase,
-    p_value,
-    plain,
-    shorten,
-    width,
-)
-from suora.wording import INTERCEPT, counted
+from suora.views.sentences import how_to_read, rows_used
+from suora.views.text import UNDEFINED, Grid, count, html_text, notebook_html, number, p_phrase, p_value, plain, width
+from suora.wording import ELLIPSIS, INTERCEPT, either, shorten, shorten_all
 
 _LINE = 100  # columns, for the equation
 _NAME = 48
 _FORMULA = 80
 _EQUATION_TERMS = 16
 _TABLE_TERMS = 100  # a longer table shows only its ends
+_SPELT_OUT = str.maketrans({"Σ": "sum ", "σ": "sd ", "−": "-"})  # Western consoles on Windows lack these
 _HEAD, _TAIL = 30, 10
-
-_MOST_EFFECTS = 4
-_NAME_IN_A_SENTENCE = 60
 
 
 def as_text(fit: Results) -> str:
@@ -72,7 +54,8 @@ def terms_grid(fit: Results) -> Grid:
     columns, total = fit.terms_columns(), len(fit.names)
     abridged = total > _TABLE_TERMS
     shown = [*range(_HEAD), *range(total - _TAIL, total)] if abridged else range(total)
-    rows = [_term_cells(fit, {key: values[index] for key, values in columns.items()}) for index in shown]
+    names = zip(shown, shorten_all([fit.names[index] for index in shown], _NAME), strict=True)
+    rows = [_term_cells(fit, name, {key: values[index] for key, values in columns.items()}) for index, name in names]
     if abridged:
         rows.insert(_HEAD, [f"{ELLIPSIS} {count(total - len(rows))} more terms", *[""] * 6])
     header = ["Term", "Estimate", "Std. error", "t", "p", "95% low", "95% high"]
@@ -83,17 +66,24 @@ def terms_grid(fit: Results) -> Grid:
 def quality_grid(fit: Results) -> Grid:
     """How well the model fits, each figure with what it means."""
     digits = fit.digits
-    f_test = f"all slopes against none, on {count(fit.df_model)} and {count(fit.df_test)} degrees of freedom"
+    weighted, effective = "weighted " * fit.is_weighted, "effective " * (fit.solution.effective_df is not None)
+    left_out = f"{count(fit.n_dropped)} left out for missing values" if fit.n_dropped else ""
+    described = rows_used(fit) if fit.is_weighted or fit.n != fit.solution.counts.n_rows else ""
+    r2, tested = f"the share of the response's {weighted}variation that the fit explains", "slopes"
+    if not fit.solution.spans_constant:
+        r2, tested = "uncentred: measured about zero, so not comparable with a fit that has an intercept", "terms"
+    f_test = f"all {tested} against none, on {count(fit.df_model)} and {count(fit.df_test)} degrees of freedom"
     rows = [
-        ("Rows used", count(fit.n), f"{count(fit.n_dropped)} left out for missing values" if fit.n_dropped else ""),
-        ("R-squared", _share(fit.r2, digits), "the share of the response's variation that the fit explains"),
-        ("Adjusted R-squared", _share(fit.adj_r2, digits), "the same, allowing for the number of terms"),
+        ("Rows used", count(fit.n), "; ".join(filter(None, (described, left_out)))),
+        ("R-squared", _share(fit.r2, digits), r2),
+        ("Adjusted R-squared", _share(fit.adj_r2, digits), f"the same, allowing for the {effective}number of terms"),
         (
             "Residual std. error",
             number(fit.sigma, 4, digits),
-            f"the size of a typical miss, on {count(fit.df_residual)} degrees of freedom",
+            f"the size of a typical miss{' at weight one' * fit.is_weighted}, on {count(fit.df_residual)} {effective}"
+            "degrees of freedom",
         ),
-        ("SSE", number(fit.sse, 6, digits), "the sum of the squared misses"),
+        ("SSE", number(fit.sse, 6, digits), f"the {weighted}sum of the squared misses"),
         (
             "F",
             number(fit.f_value, 4, digits),
@@ -107,8 +97,20 @@ def quality_grid(fit: Results) -> Grid:
     return Grid((), [(label, value, "" if value == UNDEFINED else gloss) for label, value, gloss in rows], "<><")
 
 
+def anova_grid(fit: Results, columns: Mapping[str, Any]) -> Grid:
+    names, *figures = columns.values()
+    rows = [
+        [term, count(df), number(squares, 6, fit.digits), number(f, 4, fit.digits), p_value(p, fit.digits)]
+        for term, df, squares, f, p in zip(shorten_all(names, _NAME), *figures, strict=True)
+    ]
+    rows[-1][-2:] = "", ""
+    return Grid(("Term", "Degrees of freedom", "Sum of squares", "F", "p"), rows)
+
+
 def working_grid(fit: Results) -> Grid:
-    return Grid((), [(label, number(value, 8, fit.digits)) for label, value in fit.working.items()])
+    return Grid(
+        (), [(label.translate(_SPELT_OUT), number(value, 8, fit.digits)) for label, value in fit.working.items()]
+    )
 
 
 def holdout_grid(train: Scores, validation: Scores, digits: float) -> Grid:
@@ -129,28 +131,16 @@ def _title(fit: Results) -> str:
 
 
 def legend(fit: Results) -> Iterator[str]:
-    if fit.df_model:
-        yield "A slope is the change in the response for one more unit of its term, with the others held fixed."
-    if references := list(_reference_levels(fit)):
-        yield f"A category's estimate is its difference from the reference: {shorten(', '.join(references), _LINE)}."
+    yield from how_to_read(fit)
     if fit.has_std_errors:
         yield "A small p (below 0.05, say) means that chance alone would seldom give an estimate so far from 0."
         yield f"Standard errors: {fit.vcov}, with t on {count(fit.df_test)} degrees of freedom."
     if len(fit.names) > _TABLE_TERMS:
-        yield "For every term, use fit.terms(), or --json on the command line."
+        yield f"For every term, use {either('fit.terms()', '--json')}."
 
 
-def _reference_levels(fit: Results) -> Iterator[str]:
-    """The one level that has no term, for each factor whose other levels have."""
-    names = set(fit.names)
-    for factor, levels in zip(fit.design.factors, fit.design.levels, strict=True):
-        absent = {f"{factor.column}[{text}]" for text in levels.texts} - names
-        if len(absent) == 1 and len(levels.texts) > 1:
-            yield absent.pop()
-
-
-def _term_cells(fit: Results, row: Mapping[str, Any]) -> list[str]:
-    name, error, digits = shorten(row["term"], _NAME), row["std_error"], fit.digits
+def _term_cells(fit: Results, name: str, row: Mapping[str, Any]) -> list[str]:
+    error, digits = row["std_error"], fit.digits
     if row["term"] in fit.aliased:
         return [name, "aliased", *[""] * 5]
     return [
@@ -182,10 +172,11 @@ def _share(value: float, digits: float) -> str:
 def _equation_pieces(fit: Results) -> list[str]:
     estimated = [index for index, value in enumerate(fit.coef) if not math.isnan(value)]
     pieces = [f"{shorten(fit.response, _NAME)} ="]
-    for index in estimated[:_EQUATION_TERMS]:
-        name, value = fit.names[index], fit.coef[index]
+    first = estimated[:_EQUATION_TERMS]
+    for index, name in zip(first, shorten_all([fit.names[index] for index in first], _NAME), strict=True):
+        value = fit.coef[index]
         size = _vouched(abs(value), fit.std_error[index], 6, fit.digits)
-        product = size if (index, name) == (0, INTERCEPT) else f"{size} * {shorten(name, _NAME)}"
+        product = size if (index, name) == (0, INTERCEPT) else f"{size} * {name}"
         negative = value < 0 and size != "0"
         signs = ("", "-") if len(pieces) == 1 else ("+ ", "- ")
         pieces.append(signs[bool(negative)] + product)
@@ -202,62 +193,3 @@ def _wrapped(pieces: Sequence[str]) -> str:
             lines.append(" " * 5)
         lines[-1] += f" {piece}"
     return "\n".join(lines)
-
-
-def in_short(fit: Results) -> Iterator[str]:
-    """How well the model fits, and its clearest effects, as raw text."""
-    response = shorten(fit.response, _NAME_IN_A_SENTENCE)
-    rows = counted(fit.n, "row")
-    if fit.df_model and fit.r2 >= 0:
-        share = "over 99.9%" if 0.999 < fit.r2 < 1 else f"{100 * fit.r2:.1f}%"
-        about = "" if fit.solution.spans_constant else " about zero"
-        yield f"The model explains {share} of the variation in {response}{about}, across {rows}."
-    else:
-        yield f"The model was fitted to {rows}."
-    if fit.sigma > 0:
-        weighted = " at a row of weight one" if fit.solution.counts.log_weights else ""
-        yield f"It typically misses {response} by about {number(fit.sigma, 3, fit.digits)}{weighted}."
-    if fit.f_p_value >= 0.05:
-        yield f"Chance alone could well give a fit this good (p = {number(fit.f_p_value, 2)})."
-    yield from _effects(fit, response)
-
-
-def _effects(fit: Results, response: str) -> Iterator[str]:
-    clear = [column for column in _standing_alone(fit) if fit.p_value[column] < 0.05]
-    others = ", with the other terms held fixed" if len(fit.design.terms) > 1 else ""
-    intervals = fit.conf_int()
-    for column in strongest(fit, clear, _MOST_EFFECTS):
-        term, estimate = shorten(fit.names[column], _NAME_IN_A_SENTENCE), fit.coef[column]
-        size, low, high = (number(value, 3, fit.digits) for value in (abs(estimate), *sorted(abs(intervals[column]))))
-        change = f"{size} {'higher' if estimate > 0 else 'lower'}"
-        if fit.design.columns[column].levels:
-            finding = f"For {term}, {response} averages {change} than at the reference level"
-        else:
-            unit = "day" if fit.names[column] in fit.design.dates else "unit"
-            finding = f"For each further {unit} of {term}, {response} averages {change}"
-        yield f"{finding}{others} (95% interval: {low} to {high})."
-    if len(clear) > _MOST_EFFECTS:
-        yield f"Those are the clearest of {count(len(clear))} such terms with p below 0.05."
-
-
-def _standing_alone(fit: Results) -> list[int]:
-    """The coefficients that can be read one at a time: their columns are in no power, product or other term."""
-    design = fit.design
-    # Where a term is aliased, the terms that it repeats carry its effect too.
-    carriers = {term for relation in fit.solution.relations for term in relation.weights}
-    terms = list(design.variables.values())
-    read = list(map(term_columns, terms))
-    uses = Counter(name for names in read for name in names)
-    return [
-        place
-        for place, column in enumerate(design.columns)
-        if column.term >= 0 and place not in carriers and (design.has_intercept or not column.levels)
-        if len(term := terms[column.term]) == 1 and not isinstance(term[0], Poly)
-        if all(uses[name] == 1 for name in read[column.term])
-    ]
-
-
-def strongest(fit: Results, columns: Sequence[int], most: int) -> list[int]:
-    """The `most` columns with the largest |t|, in the model's order; the first ones, if there is no t."""
-    strengths = np.nan_to_num(np.abs(fit.t_value[list(columns)]), nan=-1.0)
-    return sorted(columns[place] for place in np.argsort(-strengths, kind="stable")[:most])

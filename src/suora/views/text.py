@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from html import escape
 
 UNDEFINED = "n/a"
-ELLIPSIS = "..."
 
 _LONGEST_WHOLE = 9  # digits; a larger number reads better with an exponent
 _SMALLEST_P = 1e-4
@@ -41,7 +40,7 @@ def sse_text(sse: float) -> str:
 
 def count(value: float) -> str:
     """A number of rows or degrees of freedom, with thousands marks."""
-    return f"{int(value):,}" if float(value).is_integer() else number(value)
+    return f"{int(value):,}" if float(value).is_integer() else number(value, 4)
 
 
 def plain(text: object) -> str:
@@ -63,14 +62,6 @@ def html_text(text: object) -> str:
 def notebook_html(name: str, parts: Sequence[str]) -> str:
     """Pieces of HTML as one output. The last two classes stop notebooks from typesetting text between dollar signs."""
     return "\n".join((f'<div class="suora-{name} tex2jax_ignore mathjax_ignore">', *parts, "</div>"))
-
-
-def shorten(text: str, limit: int) -> str:
-    """At most `limit` characters. The middle goes, since names of terms tend to differ at their ends."""
-    if len(text) <= limit:
-        return text
-    head = (limit - len(ELLIPSIS)) // 2
-    return text[:head] + ELLIPSIS + text[head + len(ELLIPSIS) - limit :]
 
 
 def width(text: str) -> int:
@@ -98,9 +89,14 @@ class Grid:
         return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
 
     def html(self) -> str:
-        head = f"<thead>{self._html_row(self.header, 'th')}</thead>\n" if self.header else ""
-        body = "\n".join(self._html_row(row, "td") for row in self.rows)
-        return f"<table>\n{head}<tbody>\n{body}\n</tbody>\n</table>"
+        """With its own padding and alignment, as the page that it lands on may have no styles."""
+        head = f"<thead>{self._html_row(self.header, 'th', [0] * len(self.header))}</thead>\n" if self.header else ""
+        gaps = [
+            _gaps(column) if self._alignment(index) == "." else [0] * len(column)
+            for index, column in enumerate(zip(*self.rows, strict=True))
+        ]
+        body = "\n".join(self._html_row(row, "td", own) for row, *own in zip(self.rows, *gaps, strict=True))
+        return f'<table style="font-variant-numeric:tabular-nums">\n{head}<tbody>\n{body}\n</tbody>\n</table>'
 
     def _alignment(self, index: int) -> str:
         return self.align[min(index, len(self.align) - 1)]
@@ -109,21 +105,27 @@ class Grid:
         alignment = self._alignment(index)
         cells = [plain(row[index]) for row in self.rows]
         if alignment == ".":
-            cells = _on_decimal_point(cells)
+            cells = [cell + " " * gap for cell, gap in zip(cells, _gaps(cells), strict=True)]
         title = [plain(self.header[index])] if self.header else []
         size = max(map(width, title + cells))
         lines = [*title, "-" * size, *cells] if title else cells
         padded = ((line, " " * (size - width(line))) for line in lines)
         return [line + padding if alignment == "<" else padding + line for line, padding in padded]
 
-    def _html_row(self, row: Sequence[str], tag: str) -> str:
-        sides = ("left" if self._alignment(index) == "<" else "right" for index in range(len(row)))
-        cells = zip(sides, map(html_text, row), strict=True)
-        return "<tr>" + "".join(f'<{tag} style="text-align:{side}">{cell}</{tag}>' for side, cell in cells) + "</tr>"
+    def _html_row(self, row: Sequence[str], tag: str, gaps: Sequence[int]) -> str:
+        """Only in a font of one width do a point and an exponent take the room of as many digits."""
+        cells = []
+        for index, (cell, gap) in enumerate(zip(row, gaps, strict=True)):
+            alignment = self._alignment(index)
+            style = f"text-align:{'left' if alignment == '<' else 'right'};padding:.2em calc(.5em + {gap}ch) .2em .5em"
+            if alignment == "." and tag == "td":
+                style += ";font-family:ui-monospace,Menlo,Consolas,'Liberation Mono',monospace;white-space:nowrap"
+            cells.append(f'<{tag} style="{style}">{html_text(cell)}</{tag}>')
+        return f"<tr>{''.join(cells)}</tr>"
 
 
-def _on_decimal_point(cells: Sequence[str]) -> list[str]:
-    """Cells padded on the right, so that their whole parts end together once they are aligned right."""
-    tails = [len(cell) - whole.end() if (whole := re.match(r"[<+-]?[\d,]+", cell)) else None for cell in cells]
+def _gaps(cells: Sequence[str]) -> list[int]:
+    """The spaces after each cell with which their whole parts end together, once they are aligned right."""
+    tails = [len(cell) - whole.end() if (whole := re.match(r"[<(+-]?-?[\d,]+", cell)) else None for cell in cells]
     longest = max((tail for tail in tails if tail is not None), default=0)
-    return [cell if tail is None else cell + " " * (longest - tail) for cell, tail in zip(cells, tails, strict=True)]
+    return [0 if tail is None else longest - tail for tail in tails]

@@ -15,7 +15,7 @@ from isal import igzip, isal_zlib
 
 from suora.data.files.description import File, option, unreadable
 from suora.errors import SuoraError
-from suora.wording import listed
+from suora.wording import either, listed
 
 CHUNK_BYTES = 1 << 22
 LINE_LIMIT = 1 << 23
@@ -136,7 +136,8 @@ def _require_text(start: bytes, file: File) -> None:
     start = start[:4096]
     if re.match(rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
         what = "a saved model" if b'"suora-model"' in start else "JSON"
-        advice = "To use it, run suora predict MODEL DATA, or call suora.load" if what != "JSON" else "Save it as CSV"
+        use = either("call suora.load", "run suora predict MODEL DATA")
+        advice = "Save it as CSV" if what == "JSON" else f"To use it, {use}"
         raise SuoraError(f"{file.name} is {what}, not a table. {advice}.")
     if len(_CONTROLS.findall(start)) > len(start) / 20 or start.startswith(b"%PDF"):
         raise SuoraError(

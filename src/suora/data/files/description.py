@@ -15,11 +15,11 @@ from typing import IO, Any
 
 from suora.data.batch import RowName, row_names
 from suora.errors import SuoraError
-from suora.wording import shown
+from suora.wording import either, keyword, shown
 
 SPACES = " "  # the separator that stands for any run of spaces and tabs
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": SPACES, "whitespace": SPACES, "\\s+": SPACES}
-_FLAGS = {"day_first": "month-first", "year_first": "year-last", "header": "no-header", "keep_totals": ""}  # if false
+_FLAGS = ("day_first", "year_first", "header", "keep_totals")
 
 
 @dataclass(frozen=True)
@@ -98,14 +98,9 @@ class Files:
         return Files(without(self.files), self.options, without(self.whole)) if lines else self
 
 
-def flag(name: str, value: object) -> str:
-    """One reading option as the command line spells it, without its value."""
-    return "--" + (_FLAGS[name] if value is False else name.replace("_", "-"))
-
-
 def option(name: str, value: object) -> str:
-    """One reading option, as Python and the command line spell it."""
-    return f"suora.read(path, {name}={value!r}) or {flag(name, value)}" + ("" if name in _FLAGS else f" {value!r}")
+    """One reading option, as the user would type it."""
+    return either(f"suora.read(path, {name}={value!r})", keyword(name, value))
 
 
 def read(
@@ -152,7 +147,9 @@ def read(
         if answer not in (None, True, False) or (name == "header" and type(answer) is int):
             raise SuoraError(f"Give {name} as True or False, not {answer!r:.80}.")
     if years_from is not None and years_from not in range(1000, 9900):
-        raise SuoraError(f"years_from is a year of four digits, not {years_from!r:.80}. Try years_from=1930.")
+        raise SuoraError(
+            f"years_from is a year of four digits, not {years_from!r:.80}. Try {keyword('years_from', 1930)}."
+        )
     if encoding is not None:
         _require_encoding(encoding)
     if missing is not None:

@@ -133,9 +133,9 @@ class FileSource(TableSource):
                 for batch, done in table.batches(request, self._parts):
                     report(before + done, total)
                     if batch.verbatim is not None:
-                        echoed = echoed or batch.verbatim.columns
-                        require_same_columns(batch.verbatim.columns, echoed, file.name)
-                        batch = replace(batch, verbatim=batch.verbatim[:, echoed])
+                        echoed = echoed or batch.verbatim.rows.columns
+                        require_same_columns(batch.verbatim.rows.columns, echoed, file.name)
+                        batch = replace(batch, verbatim=batch.verbatim._replace(rows=batch.verbatim.rows[:, echoed]))
                     yield file.name, batch
             except SuoraError:
                 file.stamped()  # a change would explain any other error

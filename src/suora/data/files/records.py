@@ -4,7 +4,6 @@ Fields are counted for a whole chunk at once. Only the records that stand out ar
 """
 
 import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, cast
 
@@ -17,6 +16,7 @@ from suora.data.files.description import SPACES, File, option
 from suora.data.files.layout import Layout, is_rule
 from suora.errors import SuoraError
 from suora.numerics.double_double import Indices, Mask
+from suora.wording import keyword
 
 Bytes = NDArray[np.uint8]
 
@@ -51,9 +51,9 @@ class RecordBlock(NamedTuple):
 
 
 def exclusion(file: File, *lines: int) -> str:
-    """The option that leaves out some lines, as Python and the command line spell it."""
+    """The option that leaves out some lines, as the user would type it."""
     names = [f"{file.name}:{line}" if file.is_part else int(line) for line in sorted({*lines, *file.excluded})[:20]]
-    return f"exclude={names} or --exclude {shlex.quote(','.join(map(str, names)))}"
+    return keyword("exclude", names)
 
 
 def separator(layout: Layout) -> str:

@@ -4,18 +4,19 @@ import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cached_property, partial
 from itertools import repeat, takewhile
 from typing import Any, TypeVar
 
 import polars as pl
 
-from suora.data.batch import Batch, Request, Selection, select
+from suora.data.batch import Batch, Request, Selection, Verbatim, select
 from suora.data.files.cells import Kind, kind_of
 from suora.data.files.conventions import BadCell, Locate, Origin, Parts
 from suora.data.files.dates import DateColumn
 from suora.data.files.decoding import Chunk
-from suora.data.files.description import File, ReadOptions
+from suora.data.files.description import SPACES, File, ReadOptions
 from suora.data.files.labels import BooleanColumn, LabelColumn, keep_quoted_na
 from suora.data.files.layout import find_layout
 from suora.data.files.numbers import NumberColumn, proved_mark
@@ -141,7 +142,7 @@ def _overlapped(jobs: Iterable[Callable[[], Result]], threads: int) -> Iterator[
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads, "suora-read") as pool:
         for job in jobs:
-            pending.append(pool.submit(job))
+            pending.append(pool.submit(copy_context().run, job))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
@@ -219,9 +220,9 @@ class _Pass:
         except BadCell as error:
             block.require_one_table(int(block.lines.searchsorted(lines[error.row])), table.layout, table.file)
             raise SuoraError(str(error)) from None
-        return Batch(len(lines), values, labels, locate, self._untouched(block)[rows] if self._verbatim else None)
+        return Batch(len(lines), values, labels, locate, self._untouched(block, rows) if self._verbatim else None)
 
-    def _untouched(self, block: RecordBlock) -> pl.DataFrame:
+    def _untouched(self, block: RecordBlock, rows: Indices | slice) -> Verbatim:
         layout = self._table.layout
         echoed = [at for at, name in enumerate(layout.names) if name or any(layout.cells(at))]
         columns: dict[str, pl.Series] = {}
@@ -230,4 +231,10 @@ class _Pass:
             while name in columns:
                 name += f"_{at + 1}"
             columns[name] = cells
-        return pl.DataFrame(columns)
+        return Verbatim(pl.DataFrame(columns)[rows], "\t" if layout.sep == SPACES else layout.sep, self._decimal())
+
+    def _decimal(self) -> str:
+        """The file's decimal mark. Where no number shows it, semicolons go with commas, as in spreadsheets."""
+        table = self._table
+        marks = {column.decimal for column in self._numbers.values() if column.decimal} or table.decimal_marks
+        return table.options.decimal or min(marks, default="," if table.layout.sep == ";" else ".")

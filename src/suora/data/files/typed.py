@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import numpy as np
 import polars as pl
 
-from suora.data.batch import Batch, Column, Labels, Request, Selection, label_text, rows_of, select, tidy
+from suora.data.batch import Batch, Column, Labels, Request, Selection, Verbatim, label_text, rows_of, select, tidy
 from suora.data.columns import from_polars, tidy_labels, to_labels
 from suora.data.files.cells import MONTHS
 from suora.data.files.description import File, ReadOptions, unreadable
@@ -78,10 +78,10 @@ class TypedTable(ABC):
             if frame.n_rows:
                 batch = batch_of(frame, selection, request, row_locator(start, f" of {file.name}"))
                 self.notes |= dict.fromkeys(doubts(batch))
-                batch = replace(batch, verbatim=table) if request.verbatim else batch
+                batch = replace(batch, verbatim=Verbatim(table)) if request.verbatim else batch
                 if file.excluded:
                     kept = np.flatnonzero(~np.isin(np.arange(start, end), file.excluded))
-                    batch = replace(rows_of(batch, kept), verbatim=table[kept] if request.verbatim else None)
+                    batch = replace(rows_of(batch, kept), verbatim=Verbatim(table[kept]) if request.verbatim else None)
                 if batch.n_rows:
                     yield batch, os.path.getsize(file.path) * end // max(n_rows, end)
             if frame.n_rows < size:

@@ -59,7 +59,7 @@ def constrained_solution(
             break
         moments = extended(moments, another_pass, MOST_SPLITS if moments.splits else 1)
     if not np.isfinite(solution.coef).all():
-        raise SuoraError(f"ridge={ridge:g} overflows beside columns of this size. Rescale them, or lower the ridge.")
+        raise SuoraError(f"A ridge of {ridge:g} overflows beside columns of this size. Rescale them, or lower it.")
     return solution
 
 
@@ -69,8 +69,8 @@ class _Penalised(Basis):
     Each slope's term takes in its column, which adds ridge times the squared slope to the SSE.
     """
 
-    def __init__(self, basis: Basis, size: int) -> None:
-        self.basis, self.size, self.shifts = basis, size, basis.shifts
+    def __init__(self, basis: Basis, size: int, ridge: float) -> None:
+        self.basis, self.size, self.ridge, self.shifts = basis, size, ridge, basis.shifts
 
     def change_of_basis(self, norms: Floats, unused: Collection[int] = ()) -> ChangeOfBasis:
         self.unpenalised = change = self.basis.change_of_basis(norms[: self.size], unused)
@@ -105,7 +105,7 @@ def _penalised_equations(moments: Moments, plain: Solution, ridge: float, held: 
     # The standard errors that digits count from have the degrees of freedom of the plain fit.
     counts = moments.counts._replace(n=larger(moments.counts.n - plain.rank, 1) + p)
     independent = np.ones((len(plain.change.units), *plain.coef.shape[1:]), dtype=bool)
-    penalised = Moments(_Penalised(moments.basis, size), gram, noise, counts, moments.splits)
+    penalised = Moments(_Penalised(moments.basis, size, ridge), gram, noise, counts, moments.splits)
     equations = factored(penalised, Verdicts(held, independent))
     equations.sharpen()
     return equations
@@ -131,7 +131,17 @@ def _ridge_solution(equations: NormalEquations, moments: Moments, plain: Solutio
     solution = Solution.without_factor(
         change, column, plain.counts, method, rounded(direction), plain.rank, lengths, digits
     )
-    return replace(solution, coef=change.coefficients(column, direction), spans_constant=plain.spans_constant)
+    # The trace of the hat matrix is the number of free terms less the ridge times the slopes' trace of the inverse.
+    slopes = slice(int(change.has_intercept), None)
+    shrinkage = np.nansum(
+        np.square(equations.unit_errors / change.term_units * math.sqrt(penalised.ridge))[slopes], axis=0
+    )
+    return replace(
+        solution,
+        coef=change.coefficients(column, direction),
+        spans_constant=plain.spans_constant,
+        effective_df=larger(plain.counts.n - equations.rank + shrinkage, plain.counts.n - plain.rank),
+    )
 
 
 def _explicable(plain: Solution, moments: Moments, residual: Floats) -> Scalar:

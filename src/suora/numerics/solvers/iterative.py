@@ -13,6 +13,7 @@ from suora.numerics.normal_equations import WANTED_DIGITS
 from suora.numerics.solution import Method, Solution
 from suora.numerics.solvers.rows import WholeMatrix
 from suora.numerics.threads import serial_blas
+from suora.wording import keyword
 
 _OUT_OF_STEPS = (3, 6, 7)  # LSMR's codes for a condition number past its limit and for its last step
 _FEWEST_STEPS, _MOST_STEPS = 200, 10_000
@@ -44,7 +45,8 @@ def iterate(
     if outcome in _OUT_OF_STEPS or not np.isfinite(steps).all():
         raise NotConverged(
             f"The iterative method did not converge in {n_steps:,} steps, as the terms are close to collinear. "
-            'Drop the terms that overlap or add a ridge; with a few thousand terms or fewer, use method="auto".'
+            "Drop the terms that overlap or add a ridge; with a few thousand terms or fewer, use "
+            f"{keyword('method', 'auto')}."
         )
     return scales * steps
 
@@ -86,7 +88,8 @@ def iterated_solution(matrix: WholeMatrix, response: int, ridge: float) -> Solut
     is_wide = n_varying + matrix.change.has_intercept > n
     if ridge:
         # Scaling leads the steps out of the span of the rows, where in wide data only the ridge can bring them back.
-        return _first_accurate((in_span_of_rows, on_unit_columns) if is_wide else (on_unit_columns,))
+        solution = _first_accurate((in_span_of_rows, on_unit_columns) if is_wide else (on_unit_columns,))
+        return replace(solution, effective_df=math.nan)
     scaled = None if is_wide else on_unit_columns()
     if scaled and scaled.digits >= _UNDETERMINED:
         return scaled

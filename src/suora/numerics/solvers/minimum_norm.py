@@ -51,7 +51,18 @@ def _solutions(matrix: WholeMatrix, trials: list[Floats], rank: int, spectrum: F
         matrix.solution(method, response, [trial[:, response] for trial in trials], rank, is_exact)
         for response in range(matrix.responses.shape[1])
     )
-    return [replace(solution, spectrum=None if ridge else spectrum * matrix.unit) for solution in solutions]
+    if not ridge:
+        return [replace(solution, spectrum=spectrum * matrix.unit) for solution in solutions]
+    df = _effective_df(matrix, rank, spectrum, ridge)
+    return [replace(solution, effective_df=df) for solution in solutions]
+
+
+def _effective_df(matrix: WholeMatrix, rank: int, factor: Floats, ridge: float) -> float:
+    """Of the residuals, from a triangular factor of AAᵀ + ridge. The hat matrix is I - ridge (AAᵀ + ridge)⁻¹."""
+    if not factor.any():
+        return float(matrix.counts.n - rank)
+    inverse = lapack.dtrtri(factor, lower=not np.triu(factor, 1).any())[0]
+    return float(matrix.counts.n - rank + ridge * np.einsum("ij,ij->", inverse, inverse))
 
 
 def _product_factor(a: Floats, ridge: float, rounding: Floats) -> Floats | None:
@@ -113,19 +124,21 @@ def _by_rotations(a: Floats, targets: Floats, ridge: float, rounding: Floats) ->
 
 
 def _positive(matrix: WholeMatrix, a: Floats, target: Floats, response: int, ridge: float) -> Solution:
-    def examine(held: frozenset[int]) -> tuple[tuple[list[Floats], int], list[int], list[int]]:
+    def examine(held: frozenset[int]) -> tuple[tuple[list[Floats], int, Floats], list[int], list[int]]:
         is_held = np.isin(np.arange(a.shape[1]), list(held))
-        trials, rank, _ = _by_rotations(a * ~is_held, target[:, None], ridge, matrix.predictor_rounding)
+        trials, rank, factor = _by_rotations(a * ~is_held, target[:, None], ridge, matrix.predictor_rounding)
         slopes = trials[0][:, 0]
         doubt = _DOUBT * (np.abs(slopes) @ matrix.norms + np.linalg.norm(target))
         negative, wanted = slopes * matrix.norms < -doubt, (target - a @ slopes) @ a > doubt * matrix.norms
         clipped = [np.maximum(trial[:, 0], 0.0) for trial in trials]
-        return (clipped, rank), np.flatnonzero(negative).tolist(), np.flatnonzero(wanted & is_held).tolist()
+        return (clipped, rank, factor), np.flatnonzero(negative).tolist(), np.flatnonzero(wanted & is_held).tolist()
 
     penalties = np.full(a.shape[1], math.sqrt(ridge)) if ridge else None
-    (trials, rank), _, is_settled = exchanged(examine, held_at_first(a, target, penalties))
+    (trials, rank, factor), _, is_settled = exchanged(examine, held_at_first(a, target, penalties))
     method = Method.POSITIVE_RIDGE if ridge else Method.POSITIVE
     solution = matrix.solution(method, response, trials, rank + (matrix.constant is not None))
+    if ridge:
+        solution = replace(solution, effective_df=_effective_df(matrix, solution.rank, factor, ridge))
     return solution if is_settled else replace(solution, digits=0.0)
 
 

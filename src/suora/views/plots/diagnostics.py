@@ -1,5 +1,6 @@
 """The four classic plots of residuals, with the extreme rows named."""
 
+import os
 from collections.abc import Mapping
 from itertools import product
 from typing import Any
@@ -38,13 +39,17 @@ def draw_diagnostics(scene: Scene, ax: Any = None) -> Figure:
     )
     shown = sample_rows(len(rows), MOST_POINTS, [standardised, residuals, fitted, leverages, distances])
     outlying, swaying = (_largest(np.abs(values), shown) for values in (standardised, distances))
+    # A row of leverage 1 has no standardised residual. Its plain one is 0, so it is drawn there.
+    is_pinned = leverages == 1
+    pinned = np.flatnonzero(is_pinned)[:_LABELLED]
+    shown, swaying = np.union1d(shown, pinned), np.append(pinned, swaying)
     labels = _labels(scene, rows, np.union1d(outlying, swaying))
     spreads, scores = scale_location(standardised), normal_scores(standardised, scene.counts())
     axes = style.panels(ax, 4, 2, (4.3, 3.5))
     for panel, x, y, notable in zip(
         axes,
         (fitted, scores, fitted, leverages),
-        (residuals, standardised, spreads, standardised),
+        (residuals, standardised, spreads, np.where(is_pinned, 0.0, standardised)),
         (outlying, outlying, outlying, swaying),
         strict=True,
     ):
@@ -61,13 +66,13 @@ def draw_diagnostics(scene: Scene, ax: Any = None) -> Figure:
         else:
             panel.plot(panel.set_xlim(panel.get_xlim()), [0, 0], **_GUIDE)
         name_points(panel, x[shown], y[shown], {int(shown.searchsorted(place)): labels[place] for place in notable})
-    _explain(axes, style.name(scene.fit.response, 30))
+    _explain(axes, style.name(scene.fit.response, 30), len(pinned) > 0)
     if note := sampling_note(len(shown), len(rows)):
         style.footnote(axes[2], note, is_own=ax is None)
     return style.figure_of(axes[0])
 
 
-def _explain(axes: list[Axes], response: str) -> None:
+def _explain(axes: list[Axes], response: str, has_pinned: bool) -> None:
     fitted, standardised = f"Fitted {response}", "Standardised residual"
     style.label(axes[0], fitted, "Residual", "Residuals against fitted", "A bend means that the model misses a curve.")
     style.label(axes[1], "Normal quantile", standardised, "Normal Q-Q", "Normal residuals follow the line.")
@@ -77,7 +82,7 @@ def _explain(axes: list[Axes], response: str) -> None:
         "Leverage",
         standardised,
         "Residuals against leverage",
-        "Rows past a dashed Cook's distance D sway the fit.",
+        "Rows past a dashed Cook's distance D sway the fit." + " The fit goes through any of leverage 1." * has_pinned,
     )
 
 
@@ -91,7 +96,9 @@ def _labels(scene: Scene, rows: Indices, places: Indices) -> dict[int, str]:
     found = scene.locations(rows[places].tolist())
     split = [found[row].partition(" of ") for row in rows[places].tolist()]
     is_one_source = len({source for _, _, source in split}) <= 1
-    texts = (parts[0] if is_one_source else style.name("".join(parts), 28) for parts in split)
+    texts = style.names(
+        (row if is_one_source else f"{row} of {os.path.basename(source)}" for row, _, source in split), 28
+    )
     return dict(zip(places.tolist(), texts, strict=True))
 
 

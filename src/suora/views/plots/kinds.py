@@ -11,12 +11,13 @@ from matplotlib.figure import Figure
 from suora.errors import SuoraError
 from suora.inference.results import Results
 from suora.views.plots.diagnostics import draw_diagnostics
+from suora.views.plots.fonts import with_fonts
 from suora.views.plots.lines import draw_fit, draw_squares
 from suora.views.plots.points import Subject
 from suora.views.plots.surface import draw_surface
 from suora.views.plots.terms import draw_added_variables, draw_coefficients, draw_correlation, estimated, slopes
 from suora.views.scene import ROLES, Scene, surface_grid
-from suora.wording import listed
+from suora.wording import either, listed
 
 KINDS_OF_ROWS = ("fit", "squares", "surface")
 
@@ -44,7 +45,7 @@ def _has_correlations(scene: Scene) -> bool:
 
 
 KINDS = {
-    "fit": Kind(draw_fit, keywords=("level",)),
+    "fit": Kind(draw_fit, keywords=("level", "interval")),
     "squares": Kind(
         draw_squares,
         lambda scene: _has_numbers(scene, 1),
@@ -88,15 +89,20 @@ def plot_fit(fit: Results, data: Any = None, y: Any = None, kind: str | None = N
 
 def draw(scene: Scene, kind: str, **keywords: Any) -> Figure:
     with np.errstate(all="ignore"):
-        return KINDS[kind].draw(
-            Subject.of_fit(scene, kind == "squares") if kind in KINDS_OF_ROWS else scene, **keywords
+        subject = (
+            Subject.of_fit(scene, kind == "squares" or keywords.get("interval") == "prediction")
+            if kind in KINDS_OF_ROWS
+            else scene
         )
+        return with_fonts(KINDS[kind].draw(subject, **keywords))
 
 
 def usual_kind(scene: Scene, keywords: Mapping[str, Any]) -> str:
     if scene.data is None:
         return "coefficients"
-    has_depth = (not isinstance(ax := keywords.get("ax"), Axes) or ax.name == "3d") and "level" not in keywords
+    has_depth = (not isinstance(ax := keywords.get("ax"), Axes) or ax.name == "3d") and keywords.keys().isdisjoint(
+        ("level", "interval")
+    )
     is_surface = (
         has_depth and KINDS["surface"].suits(scene) and np.isfinite(surface_grid(scene.fit, scene.cloud)[-1]).all()
     )
@@ -109,4 +115,4 @@ def checked_kind(kind: object, choices: list[str]) -> str:
     problem = f"There is no plot of kind {kind!r}"
     if isinstance(kind, str) and kind in KINDS:
         problem = f"The {kind} plot needs a fit with {KINDS[kind].needs}"
-    raise SuoraError(f"{problem}. For this model, use kind= one of {listed(choices)}.")
+    raise SuoraError(f"{problem}. For this model, use {either('kind=', '--plot-kind with')} one of {listed(choices)}.")

@@ -10,6 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
+from suora.errors import SuoraError
+from suora.inference.prediction import interval_of
+from suora.inference.results import Results
 from suora.inference.statistics import t_quantile
 from suora.numerics.double_double import Floats, Indices
 from suora.views.plots import style
@@ -35,14 +38,17 @@ _BAND_ALPHA = 0.16
 _MOST_UNEQUAL = 8  # the ratio of the two ranges, past which equal axes would leave a sliver
 
 
-def draw_fit(subject: Subject, ax: Any = None, level: float = 0.95) -> Figure:
+def draw_fit(subject: Subject, ax: Any = None, level: float = 0.95, interval: str = "confidence") -> Figure:
     t_quantile(level, 1)
+    interval_of(subject.fit, interval, level, 1)
     ax, cloud, shown = style.panel(ax), subject.cloud, subject.sample()
     factors = sorted(subject.fit.design.factor_levels.items(), key=lambda pair: -len(pair[1]))
     names, sizes = tuple(column for column, _ in factors), [len(levels) for _, levels in factors]
     is_plain = bool(cloud.numbers or cloud.codes) and not set(cloud.numbers) & set(names)
     if is_plain and len(cloud.numbers) == 1 and math.prod(sizes) <= len(PALETTE):
-        _against_number(ax, subject, shown, names, level)
+        _against_number(ax, subject, shown, names, level, interval)
+    elif interval == "prediction":
+        raise SuoraError("A prediction band needs one numeric predictor to be drawn along. Leave the interval out.")
     elif is_plain and not cloud.numbers and sizes[0] <= _MOST_LEVELS and math.prod(sizes[1:]) <= len(PALETTE):
         _against_levels(ax, subject, shown, names, level)
     elif not subject.fit.design.terms:
@@ -52,7 +58,9 @@ def draw_fit(subject: Subject, ax: Any = None, level: float = 0.95) -> Figure:
     return style.figure_of(ax)
 
 
-def _against_number(ax: Axes, subject: Subject, shown: Indices, factors: tuple[str, ...], level: float) -> None:
+def _against_number(
+    ax: Axes, subject: Subject, shown: Indices, factors: tuple[str, ...], level: float, kind: str
+) -> None:
     ((column, values),) = subject.cloud.numbers.items()
     x = subject.place(column, values)
     entries: list[Entry] = []
@@ -60,17 +68,22 @@ def _against_number(ax: Axes, subject: Subject, shown: Indices, factors: tuple[s
     for index, group in enumerate(groups_of(subject.fit, subject.cloud, factors)):
         colour = PALETTE[index] if factors else VERMILION
         _group_points(ax, subject, x, shown, group, index)
-        fitted = curve(subject.fit, subject.cloud, group, level)
+        fitted = curve(subject.fit, subject.cloud, group, level, kind)
         line = _curve(ax, subject.place(column, fitted.x), fitted, colour, line_layer(len(shown)))
         has_band |= bool(np.isfinite(fitted.lower).any() and np.ptp(fitted.x))
-        entries += _level_entry(group, index) if factors else [(_point_key(0), "Observed"), (line, subject.adjective)]
+        entries += (
+            _level_entry(subject.fit, group, index)
+            if factors
+            else [(_point_key(0), "Observed"), (line, subject.adjective)]
+        )
     if subject.best is not None and not factors and not subject.best.aliased:
         best = curve(subject.best, subject.cloud, group, level)
         (line,) = ax.plot(subject.place(column, best.x), best.fitted, color=INK, linewidth=1, linestyle=":", zorder=2)
         entries.append((line, "Least squares"))
     if has_band:
+        weighted = " at the rows' weights" * (kind == "prediction" and subject.cloud.precisions is not None)
         band = Patch(color=MUTED if factors else VERMILION, alpha=_BAND_ALPHA, linewidth=0)
-        entries.append((band, f"{100 * level:g}% confidence band"))
+        entries.append((band, f"{100 * level:g}% {kind} band{weighted}"))
     subject.mark_dates(column, ax.xaxis)
     if not subject.dates and np.array_equal(x[shown], np.rint(x[shown])) and np.ptp(x[shown]) > 0:
         write_out(ax.xaxis, whole=True)
@@ -113,11 +126,11 @@ def _against_levels(ax: Axes, subject: Subject, shown: Indices, factors: tuple[s
         ax.scatter(
             x, fitted.fitted, marker="_", s=min(900 * room / len(texts), 140), color=colour, linewidth=2, zorder=4
         )
-        entries += _level_entry(group, index, "") if factors[1:] else [(_point_key(0), "Observed")]
+        entries += _level_entry(fit, group, index, "") if factors[1:] else [(_point_key(0), "Observed")]
     has_interval = fit.has_std_errors
     mean = Line2D([], [], color=colour, marker="+" if has_interval else "_", markersize=11, markeredgewidth=2, ls="")
     entries.append((mean, f"{subject.adjective} mean" + (f" with {100 * level:g}% interval" if has_interval else "")))
-    ticks = [name(text, 20) for text in texts]
+    ticks = style.names(texts, 20)
     ax.set_xticks(range(len(texts)), ticks, **style.LITERAL)
     ax.set_xlim(-0.6, len(texts) - 0.4)
     ax.grid(False, axis="x")
@@ -169,13 +182,15 @@ def _point_key(index: int, linestyle: Any = "") -> Line2D:
     )
 
 
-def _level_entry(group: Group, index: int, linestyle: str = "-") -> list[Entry]:
-    """A level that is a bare number or flag says nothing without its column."""
-    parts = [
-        text if any(map(str.isalpha, text)) and text not in ("True", "False") else f"{name(column, 16)} = {text}"
-        for column, text in zip(group.codes, group.levels, strict=True)
+def _level_entry(fit: Results, group: Group, index: int, linestyle: str = "-") -> list[Entry]:
+    levels, columns = fit.design.factor_levels, style.names(group.codes, 20)
+    texts = (style.names(levels[column], 24)[code] for column, code in group.codes.items())
+    return [
+        (
+            _point_key(index, linestyle),
+            ", ".join(f"{column} = {text}" for column, text in zip(columns, texts, strict=True)),
+        )
     ]
-    return [(_point_key(index, linestyle), name(", ".join(parts), 36))]
 
 
 def _residual_entry(subject: Subject) -> list[Entry]:

@@ -14,7 +14,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 
 from suora.inference.results import Results
 from suora.numerics.double_double import Floats, Indices
-from suora.views.plots.style import BLUE, MUTED, PAPER, figure_text, name
+from suora.views.plots.style import BLUE, MUTED, PAPER, figure_text, name, names
 from suora.views.scene import Cloud, Scene, gather, sample_rows
 from suora.views.summary import equation
 from suora.views.text import count, plain
@@ -41,7 +41,8 @@ class Subject:
         cloud = gather(fit, scene.source) if needs_weights else scene.cloud
         figures = [f"n = {count(fit.n)}"]
         if not math.isnan(fit.r2):
-            figures.append("R² > 0.999" if 0.999 < fit.r2 < 1 else f"R² = {figure_text(fit.r2, fit.digits)}")
+            r2 = "R² > 0.999" if 0.999 < fit.r2 < 1 else f"R² = {figure_text(fit.r2, fit.digits)}"
+            figures.append(r2 if fit.solution.spans_constant else f"uncentred {r2}")
         if not math.isnan(fit.sigma):
             figures.append(f"residual std. error = {figure_text(fit.sigma, fit.digits)}")
         other = f"Those figures are of the fitted rows, not of the {count(len(cloud))} given here." * (
@@ -63,7 +64,7 @@ class Subject:
         if fit.formula and len(fit.formula) <= _TITLE:
             return plain(fit.formula)
         columns = [*fit.design.numeric_columns, *fit.design.factor_levels]
-        named = " and ".join(name(column, 18) for column in columns) if 0 < len(columns) <= 2 else ""
+        named = " and ".join(names(columns, 18)) if 0 < len(columns) <= 2 else ""
         return f"{name(fit.response, 20)} against {named or f'{count(len(columns))} predictors'}"
 
     def axis_name(self, column: str, limit: int = 48) -> str:

@@ -1,7 +1,7 @@
 """The one look of every plot. It is set on each artist, never in Matplotlib's settings, which threads share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from io import BytesIO
 from textwrap import fill
 from typing import Any
@@ -16,7 +16,8 @@ from matplotlib.ticker import Formatter, MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from suora.errors import SuoraError
-from suora.views.text import number, plain, shorten
+from suora.views.text import number, plain
+from suora.wording import shorten, shorten_all
 
 # Okabe and Ito's colours, which stay apart under every common kind of colour blindness.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
@@ -33,7 +34,7 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 Entry = tuple[Artist | tuple[Artist, ...], str]  # of a legend
 
-_WRITTEN_OUT = (1e-4, 1e13)  # sizes outside these get an exponent
+_WRITTEN_OUT = (1e-4, 1e9)  # sizes outside these get an exponent, if that is the shorter
 _LEAST_MARKED = 10_000  # a smaller number may be a year, and gets no thousands mark
 
 
@@ -99,6 +100,11 @@ def room(ax: Axes) -> Any:
 def name(text: str, limit: int = 48) -> str:
     """A user's name on one line of bounded length."""
     return shorten(plain(text), limit)
+
+
+def names(texts: Iterable[str], limit: int = 48) -> list[str]:
+    """The same for names that stand together, and so must stay distinct."""
+    return shorten_all(list(map(plain, texts)), limit)
 
 
 def label(ax: Axes, x: str = "", y: str = "", title: str = "", note: str = "") -> None:
@@ -190,10 +196,11 @@ def tick_texts(ticks: Any) -> list[str]:
         return [figure_text(value) for value in values]
     last = math.floor(math.log10(step * 1.01))
     last -= abs(step / 10.0**last - round(step / 10.0**last)) > 0.1
-    if _WRITTEN_OUT[0] <= largest < _WRITTEN_OUT[1]:
+    decimals = max(math.floor(math.log10(largest)) - last, 0)
+    if _WRITTEN_OUT[0] <= largest < _WRITTEN_OUT[1] or (largest > 1 and last < 4):
         form = f"{',' * (largest >= _LEAST_MARKED)}.{max(-last, 0)}f"
     else:
-        form = f".{max(math.floor(math.log10(largest)) - last, 0)}e"
+        form = f".{decimals}e"
     return ["0" if abs(value) < step / 1e3 else signed(format(value, form)) for value in values]
 
 
@@ -216,13 +223,15 @@ class _Spaced(MaxNLocator):
         is_flat = axis.axes.name != "3d"
         # Matplotlib's count of the room is for texts of about five characters.
         room = 5 * axis.get_tick_space() if is_flat else 32
-        for nbins in range(int(np.clip(room // 5, 2, 8)), 1, -1):
+        for nbins in range(int(np.clip(room // 5, 2, 8)), 0, -1):
             self.set_params(nbins=nbins)
-            values = super().tick_values(vmin, vmax)
+            values = np.asarray(super().tick_values(vmin, vmax))
             length = max(map(len, tick_texts(values))) + 2
             if axis.axis_name == ("y" if is_flat else "z") or length * (vmax - vmin) / (values[1] - values[0]) <= room:
-                break
-        return values
+                return values
+        # Not even two such texts have room side by side.
+        inside = values[(values >= vmin) & (values <= vmax)]
+        return inside[[0, -1]] if len(inside) > 2 else inside if len(inside) else values
 
 
 def write_out(axis: Axis, whole: bool = False) -> None:

@@ -15,6 +15,7 @@ from suora.views.plots import style
 from suora.views.plots.points import MOST_MARKED, Subject, point_style, weights_at
 from suora.views.plots.style import BLUE, INK, MUTED, NORMAL, PAPER, SMALL, VERMILION, name, tick_texts, write_out
 from suora.views.scene import surface_grid
+from suora.wording import either, keyword
 
 _MOST_POINTS = 2000
 _SHEET = "#9AA7B2"
@@ -26,7 +27,7 @@ def draw_surface(subject: Subject, ax: Any = None) -> Figure:
     if not np.isfinite(heights).all():
         raise SuoraError(
             "The fit has no value on part of the plane of its two predictors, as a term is aliased or undefined "
-            'there. Use kind="fit" instead.'
+            f"there. Use {keyword(either('kind', 'plot_kind'), 'fit')} instead."
         )
     ax = _space(ax)
     grids = [subject.place(column, grid) for column, grid in zip(cloud.numbers, grids, strict=True)]

@@ -10,17 +10,17 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from suora.errors import SuoraError
-from suora.inference.collinearity import HIGH_VIF, Predictors, correlation_columns, per_column, vif_columns
+from suora.inference.collinearity import HIGH_VIF, Predictors, correlation_columns, per_column
 from suora.inference.results import Results
-from suora.numerics.double_double import Floats
+from suora.numerics.double_double import Floats, Mask
 from suora.numerics.linalg import row_lengths
 from suora.views.plots import style
 from suora.views.plots.points import MOST_POINTS, lines, sampling_note, scatter, weights_at
 from suora.views.plots.style import BLUE, INK, MUTED, PAPER, SMALL, VERMILION, figure_text, name
 from suora.views.scene import Cloud, Scene, gather, sample_rows
-from suora.views.summary import strongest
+from suora.views.sentences import strongest
 from suora.views.text import count, number, p_phrase
-from suora.wording import listed, shown
+from suora.wording import either, listed, shown
 
 _MOST_COEFFICIENTS = 50
 _MOST_UNEQUAL = 20  # the longest interval's reach over a typical one's, past which the others are specks
@@ -54,21 +54,27 @@ def draw_coefficients(
     columns = list(offered) if len(offered) <= _MOST_COEFFICIENTS else strongest(fit, offered, _MOST_COEFFICIENTS)
     figures = np.column_stack((fit.coef, fit.conf_int(level)))[columns]
     if standardised:
-        figures *= spreads(fit)[columns, None]
-    names, texts = [name(fit.names[column], 32) for column in columns], [_text(fit, *row) for row in figures]
+        figures *= scales(fit)[columns, None]
+    names, texts = style.names((fit.names[column] for column in columns), 32), [_text(fit, *row) for row in figures]
     width = max(3.9 + 0.07 * (max(map(len, names)) + max(map(len, texts))), style.SIZE[0])
     ax = style.panel(ax, (width, 1.6 + (0.3 if len(columns) <= 15 else 0.2) * len(columns)))
     _intervals(ax, names, *figures.T)
     style.margin_column(ax, texts, [INK] * len(texts))
     has_errors = fit.has_std_errors
-    title = f"Coefficients with {100 * level:g}% confidence intervals" if has_errors else "Coefficients"
+    title = "Rescaled coefficients" if standardised else "Coefficients"
+    title += f" with {100 * level:g}% confidence intervals" * has_errors
     which = "with the largest |t|" if has_errors else "that come first"
     note = lines(
         "A filled point's interval excludes zero." if has_errors else "This fit has no standard errors.",
-        "The units differ; standardised=True evens them." * (not standardised and is_lopsided(fit, columns)),
+        "Each slope is times its term's standard deviation; indicators are not rescaled." * standardised,
+        either("The units differ; standardised=True evens them.", "The units differ.")
+        * (not standardised and is_lopsided(fit, columns)),
         f"The {len(columns)} of {count(len(offered))} terms {which}." * (len(columns) < len(offered)),
     )
-    change = f"Change in {name(fit.response, 24)} per {'standard deviation' if standardised else 'unit'} of the term"
+    change = (
+        f"Change in {name(fit.response, 24)} per "
+        f"{'standard deviation, or from 0 to 1' if standardised else 'unit of the term'}"
+    )
     style.label(ax, change if slopes(fit) else "Estimate", "Term", title, note)
     return style.figure_of(ax)
 
@@ -99,29 +105,32 @@ def _text(fit: Results, estimate: float, low: float, high: float) -> str:
     return middle if np.isnan(low) else f"{middle}  ({ends[0]} to {ends[1]})"
 
 
-def spreads(fit: Results) -> Floats:
-    """The standard deviation of each written column, under the fit's weights."""
+def scales(fit: Results) -> Floats:
+    """The standard deviation of each written column, under the fit's weights; 1 for an indicator."""
     predictors = Predictors(fit.design, fit.solution, "standardised=True")
     root_weight = float(predictors.constant @ predictors.axis)
-    return row_lengths(predictors.columns) * (math.sqrt(fit.n / max(fit.n - 1, 1)) / root_weight)
+    spreads = row_lengths(predictors.columns) * (math.sqrt(fit.n / max(fit.n - 1, 1)) / root_weight)
+    return np.where(predictors.is_indicator, 1.0, spreads)
 
 
 def draw_correlation(scene: Scene, ax: Any = None) -> Figure:
     names, *columns = correlation_columns(scene.fit.design, scene.fit.solution).values()
-    vifs, texts = _vif_of_each_column(scene.fit)
+    vifs, texts, is_high = _vif_of_each_column(scene.fit)
     kept = np.sort(np.argsort(-np.nan_to_num(vifs), kind="stable")[:_MOST_CORRELATED])
-    ticks = [name(names[place], 24) for place in kept]
+    ticks = style.names((names[place] for place in kept), 24)
     margin, side = 0.07 * max(map(len, ticks)), float(np.interp(len(kept), (2, _MOST_WRITTEN, 40), (2.6, 5.4, 6.4)))
     ax = style.panel(ax, (max(side + margin + 2.3, 5.6), side + 0.7 * margin + 1.2))
     cells = _heat_map(ax, np.array([columns[place][kept] for place in kept]))
     ax.set_xticks(range(len(kept)), ticks, **style.LITERAL)
     ax.set_yticks(range(len(kept)), ticks, **style.LITERAL)
     style.slant_if_tight(ax, ticks, min(72 * side, style.room(ax)[0]))
-    colours = [VERMILION if vif >= HIGH_VIF else INK for vif in vifs[kept]]
+    colours = [VERMILION if high else INK for high in is_high[kept]]
     style.margin_column(ax, [texts[place] for place in kept], colours)
     _colour_bar(ax, cells)
     cut = f"The {len(kept)} of {count(len(names))} terms with the largest VIF." * (len(kept) < len(names))
-    note = lines(f"A VIF of {HIGH_VIF} or more marks a term that others repeat.", cut)
+    note = lines(
+        f"Red marks a VIF of {HIGH_VIF} or more, unless it is due to a term's own powers, interactions or levels.", cut
+    )
     style.label(ax, "Term", "Term", "Correlations and variance inflation", note)
     return style.figure_of(ax)
 
@@ -155,15 +164,17 @@ def _write_cells(ax: Axes, matrix: Any) -> None:
         ax.text(column, row, text, color=colour, fontsize=SMALL - (len(matrix) > 9), ha="center", va="center")
 
 
-def _vif_of_each_column(fit: Results) -> tuple[Any, list[str]]:
-    """On the scale of one column's, and in words. The columns of one term share its generalised VIF."""
-    vifs, table = np.full(len(fit.names), np.nan), vif_columns(fit.design, fit.solution)
-    texts = np.full(len(fit.names), "", dtype=object)
-    for term, vif, df in zip(table["term"], table["vif"], table["df"], strict=True):
-        places = fit.design.terms[term]
-        vifs[places], texts[places] = per_column(vif, df), f"{'GVIF' if df > 1 else 'VIF'} {number(vif, 3)}"
-    vifs[np.isnan(fit.coef)], texts[np.isnan(fit.coef)] = np.inf, "aliased"
-    return vifs[slopes(fit)], texts[slopes(fit)].tolist()
+def _vif_of_each_column(fit: Results) -> tuple[Floats, list[str], Mask]:
+    """As the check has it, on the scale of one column's; in words; and whether it is a concern."""
+    predictors, size = Predictors(fit.design, fit.solution, "This plot"), len(fit.names)
+    vifs, is_high = np.full(size, np.nan), np.isnan(fit.coef)
+    for term, (vif, df) in predictors.vifs().items():
+        vifs[fit.design.terms[term]] = vif = per_column(vif, df)
+        if df and vif >= HIGH_VIF and not predictors.is_structural(term):
+            is_high[fit.design.terms[term]] = True
+    texts = ["aliased" if np.isnan(coef) else f"VIF {number(vif, 3)}" for vif, coef in zip(vifs, fit.coef, strict=True)]
+    first = slopes(fit).start
+    return np.where(np.isnan(fit.coef), np.inf, vifs)[first:], texts[first:], is_high[first:]
 
 
 def estimated(fit: Results) -> list[int]:
@@ -178,16 +189,20 @@ def draw_added_variables(scene: Scene, ax: Any = None, terms: Any = None) -> Fig
     across = len(columns) if len(columns) <= 3 else 2 if len(columns) == 4 else 3
     axes = style.panels(ax, len(columns), across, {1: style.SIZE, 2: (4.3, 3.5), 3: (3.2, 2.8)}[across])
     response = name(fit.response, 24 if across < 3 else 16)
-    for panel, column, (x, y) in zip(axes, columns, added_variables(fit, cloud, columns), strict=True):
+    names = style.names((fit.names[column] for column in columns), 26)
+    for panel, column, term, (x, y) in zip(axes, columns, names, added_variables(fit, cloud, columns), strict=True):
         shown = sample_rows(len(x), MOST_POINTS if across < 3 else 2000, [x, y])
         scatter(panel, x[shown], y[shown], weights_at(cloud, shown), 1 / across**0.5)
         ends = np.array([x.min(), x.max()])
         panel.plot(ends, fit.coef[column] * ends, color=VERMILION, linewidth=1.8, zorder=4)
-        term = fit.names[column]
-        style.label(panel, f"{name(term, 24)} | others", f"{response} | others", name(term, 28), _slope(fit, column))
+        style.label(panel, f"{term} | others", f"{response} | others", term, _slope(fit, column))
     total = len(estimated(fit))
     is_cut = terms is None and total > len(columns)
-    cut = f"The {len(columns)} of {count(total)} terms with the largest |t|; terms= chooses others." if is_cut else ""
+    cut = (
+        f"The {len(columns)} of {count(total)} terms with the largest |t|{either('; terms= chooses others', '')}."
+        if is_cut
+        else ""
+    )
     meaning = "“| others” is what is left after the other terms." if ax is None else ""
     if note := lines(meaning, cut, sampling_note(len(shown), len(cloud))):
         style.footnote(axes[-1], note, is_own=ax is None)
