@@ -1,5 +1,6 @@
 """Users' names, counts, keywords and long lists of notes, as messages give them."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from suora.errors import Caution
 INTERCEPT = "Intercept"
 ELLIPSIS = "..."
 _LONGEST, _LONGEST_COMPARED = 80, 200
-_ALIKE = 0.72  # above what two of three letters give
+_SHORT_WORD = 3
 _OPPOSITES = {"day_first": "month-first", "year_first": "year-last", "header": "no-header"}
 Spelling = Callable[[str, object], str]  # of a keyword and its value
 _spelling: ContextVar[Spelling | None] = ContextVar("spelling", default=None)
@@ -67,9 +68,12 @@ def _around_difference(name: str, group: Sequence[str], limit: int) -> str:
 def near_miss(name: str, choices: Iterable[str]) -> str | None:
     """The choice that a name may be a slip for. One other letter makes another word of a short name."""
     by_start = {choice[:_LONGEST_COMPARED]: choice for choice in choices}
-    close = get_close_matches(name[:_LONGEST_COMPARED], by_start, n=1, cutoff=_ALIKE)
-    close = close or [start for start in by_start if len(start) == len(name) > 2 and sorted(start) == sorted(name)]
-    return by_start[close[0]] if close else None
+    for close in get_close_matches(name[:_LONGEST_COMPARED], by_start):
+        differences = sum(mine != theirs for mine, theirs in zip(name, close, strict=False))
+        is_short = len(re.split(r"\W", name)[0]) <= _SHORT_WORD
+        if not (is_short and len(close) == len(name) and differences == 1):
+            return by_start[close]
+    return None
 
 
 def keyword(name: str, value: object = None) -> str:

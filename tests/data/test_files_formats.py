@@ -173,7 +173,7 @@ def test_columns_are_described_without_a_formula(tmp_path):
 def test_verbatim_columns_are_the_files_own_text(tmp_path):
     (tmp_path / "a.csv").write_text('id;x;note;\n007;1,50;"a;b";\n\n008;n/a;"NA";\n')
     [batch] = open_table(tmp_path / "a.csv", Request(values=("x",), verbatim=True)).batches()
-    assert batch.verbatim.to_dict(as_series=False) == {
+    assert batch.verbatim.rows.to_dict(as_series=False) == {
         "id": ["007", "008"],
         "x": ["1,50", "n/a"],
         "note": ["a;b", "NA"],

@@ -1,13 +1,16 @@
 """The explorer as a visitor meets it, in Chromium."""
 
+import io
 import re
 from fractions import Fraction
 from urllib.parse import urlsplit
 
 import numpy as np
+import polars as pl
 import psutil
 import pytest
 from playwright.sync_api import expect
+from xlsxwriter import Workbook
 
 from exact import least_squares
 from explorer_server import exploring, headline, numbers, rows
@@ -108,7 +111,7 @@ def test_dragging_a_slider_with_the_mouse(page, cups):
     thumb.hover()
     box = thumb.bounding_box()
     page.mouse.down()
-    page.mouse.move(box["x"] + 60, box["y"], steps=8)
+    page.mouse.move(box["x"] + box["width"] / 2 + 60, box["y"] + box["height"] / 2, steps=8)
     page.mouse.up()
     m, b = (float(slider(page, name).get_attribute("aria-valuenow")) for name in ("Slope", "Intercept"))
     assert m > 1
@@ -189,10 +192,110 @@ def test_loading_a_file_and_picking_columns(page):
     expect(page.locator("#no-line")).to_contain_text("All the points have the same x")
 
 
-def test_a_bad_file_gets_a_sentence(page):
+def test_a_file_that_is_no_table_leaves_the_loaded_one(page):
+    upload(page, "good.csv", b"a,b\n1,2\n2,3\n3,5\n")
+    expect(page.locator("#points")).to_contain_text("x is a")
     upload(page, "<i>photo.csv", bytes(range(256)) * 4)
-    expect(page.locator("#points .notice")).to_contain_text("<i>photo.csv")
-    expect(page.locator("#no-line")).to_contain_text("There are no points yet")
+    expect(page.locator("#points")).to_contain_text(re.compile("<i>photo.csv.* good.csv stays loaded"))
+    expect(page.locator("#points")).to_contain_text("3 points: x is a, and y is b")
+
+
+def test_arrow_keys_reach_every_source(page):
+    choose(page, "Coffee")
+    for name in ("Line", "U", "Wave", "Draw your own"):
+        page.keyboard.press("ArrowRight")
+        expect(page.get_by_role("radio", name=name, exact=True)).to_be_checked()
+    page.get_by_role("button", name="Reset").click()
+    canvas = page.get_by_role("img", name="Scatter plot drawing area")
+    for key in ("Enter", *["ArrowRight"] * 5, "ArrowUp", "Enter"):
+        canvas.press(key)
+    page.locator("#routes table").wait_for()
+    assert numbers(table(page, "routes")["QR"][1:3]) == pytest.approx([0.2, 2.2])  # b is the height at x = 6
+    page.get_by_role("button", name="Reset").click()
+
+
+def type_into(page, name, text):
+    page.get_by_role("textbox", name=f"Value of {name}").fill(text)
+    page.keyboard.press("Enter")
+
+
+def test_a_new_point_leaves_the_line_and_none_lies_outside(page):
+    choose(page, "Draw your own")
+    canvas = page.get_by_role("img", name="Scatter plot drawing area")
+    for x, y in (50, 300), (800, 100):
+        canvas.click(position={"x": x, "y": y})
+    expect(page.locator("#points")).to_have_text("2 points.")
+    expect(page.locator("#line")).not_to_contain_text("first 12")
+    type_into(page, "Slope m", "0.123456")
+    expect(card(page, "line", "Your line")).to_contain_text("y = 0.123456x")
+    line = card(page, "line", "Your line").inner_text()
+    canvas.hover()
+    page.mouse.down()
+    page.mouse.move(1199, 1, steps=30)
+    page.mouse.up()
+    expect(page.locator("#points")).not_to_have_text("2 points.")
+    marks = canvas.locator("circle.drawn").evaluate_all("all => all.map(c => [c.cx.baseVal.value, c.cy.baseVal.value])")
+    expect(page.locator("#line")).to_contain_text(str(marks[2][0] / 100).removesuffix(".0"))
+    assert (np.clip(marks, 0, (1000, 400)) == marks).all()
+    assert card(page, "line", "Your line").inner_text() == line
+    page.get_by_role("button", name="Reset").click()
+
+
+def test_an_ambiguous_upload_is_settled_on_the_page(page):
+    readings = 1000 + 310 * np.arange(12) + np.resize([2, -1, 0, 3], 12)
+    upload(
+        page,
+        "meter.csv",
+        "".join(["day,kWh\n", *(f"01/{k + 1:02}/2024,{v}\n" for k, v in enumerate(readings))]).encode(),
+    )
+    expect(page.locator("#points")).to_contain_text("“Dates: day first”")
+    page.get_by_role("combobox", name="Dates").select_option("day first")
+    expect(page.locator("#line")).to_contain_text("2024-02-01")
+    m, b = table(page, "routes")["QR"][1:3]
+    type_into(page, "Slope m", m)
+    type_into(page, "Intercept b", b)
+    expect(card(page, "line", "Your line")).to_have_text(f"y = {m}(days since 2024-06-16) + {b}")
+    least = numbers([card(page, "line", "Least possible SSE").inner_text()])[0]
+    for name in ("Slope", "Intercept"):
+        before = card(page, "line", "Your line").inner_text()
+        slider(page, name).press("ArrowRight")
+        expect(card(page, "line", "Your line")).not_to_have_text(before)
+    assert numbers([card(page, "line", "SSE").inner_text()])[0] < 1.1 * least
+
+
+def test_the_sheets_of_a_workbook_are_offered(page):
+    with Workbook(content := io.BytesIO()) as book:
+        for count in (3, 5):
+            pl.DataFrame({"p": range(count), "q": np.arange(count) ** 2}).write_excel(book, f"{count} rows")
+    upload(page, "two.xlsx", content.getvalue())
+    expect(page.locator("#points")).to_contain_text("3 points: x is p")
+    page.get_by_role("combobox", name="Sheet").select_option("5 rows")
+    expect(page.locator("#points")).to_contain_text("5 points: x is p")
+
+
+def test_on_a_phone_with_a_reading_option(browser, tmp_path):
+    (tmp_path / "a.csv").write_text("day,level\n01/02/2024,1\n01/03/2024,3\n01/04/2024,4\n")
+    size = {"width": 390, "height": 800}
+    with (
+        exploring("a.csv", "--day-first", cwd=tmp_path) as (_, address),
+        browser.new_page(viewport=size, has_touch=True, is_mobile=True) as page,
+    ):
+        page.goto(address, timeout=PATIENCE)
+        page.locator("#collinearity img").wait_for(timeout=PATIENCE)
+        expect(page.locator("#line")).to_contain_text("2024-03-01")
+        for name in ("Slope", "Intercept", "Degree", "Collinearity"):
+            assert slider(page, name).bounding_box()["width"] > 280
+        for part in ("line", "degrees", "collinearity"):
+            box = page.locator(f"#{part} img").bounding_box()
+            assert box["height"] > 400
+            assert box["x"] + box["width"] <= 390
+        page.get_by_role("radio", name="Draw your own").tap()
+        (canvas := page.get_by_role("img", name="Scatter plot drawing area")).scroll_into_view_if_needed()
+        box, touch = canvas.bounding_box(), page.context.new_cdp_session(page)
+        for step, kind in enumerate(["touchStart", *["touchMove"] * 9, "touchEnd"]):
+            finger = {"x": box["x"] + 20 + 25 * step, "y": box["y"] + 200 - 15 * step}
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [finger] * (kind != "touchEnd")})
+        expect(page.locator("#points")).to_have_text(re.compile(r"([5-9]|10) points"), timeout=PATIENCE)
 
 
 def test_editor_starts_on_a_given_file_and_takes_its_kernel_with_it(browser, tmp_path):

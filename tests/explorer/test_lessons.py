@@ -14,21 +14,12 @@ from exact import correct_digits, least_squares
 from explorer_server import headline, numbers, rows
 from suora.explorer import collinearity, controls
 from suora.explorer.degrees import DegreeLesson
-from suora.explorer.line import Dial, LineLesson
+from suora.explorer.line import LineLesson
 from suora.explorer.notebook import app
-from suora.explorer.points import (
-    MOST_POINTS,
-    NumericColumns,
-    Points,
-    coffee,
-    drawn,
-    environment_for,
-    given_table,
-    quiet_fit,
-    shape,
-    uploaded,
-)
+from suora.explorer.points import MOST_POINTS, Points, coffee, drawn, quiet_fit, shape
 from suora.explorer.stage import Stage, panels
+from suora.explorer.tables import NumericColumns, environment_for, given_table, uploaded
+from suora.explorer.widgets import Dial
 
 STEPS = np.arange(8.0)
 NOISE = np.array([0.3, -0.2, 0.5, -0.7, 0.1, 0.4, -0.6, 0.2])
@@ -51,7 +42,7 @@ def points_of(x, y):
 
 def test_notebook_runs_as_a_script():
     _, names = app.run()
-    assert (names["m"].value, names["b"].value) == (0.9, 1)
+    assert (names["m"].number, names["b"].number) == (0.9, 1)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +63,7 @@ def test_points_without_a_line_get_a_sentence(x, y, sentence):
 def test_awkward_points_are_shown_rightly(name):
     points = points_of(*AWKWARD[name])
     lesson = LineLesson(points)
-    m, b = (slider.value for slider in controls.line_sliders(lesson))
+    m, b = (slider.number for slider in controls.line_sliders(lesson, "U", controls.Memory(NumericColumns())))
     residuals = points.y - b - m * (points.x - lesson.origin)
     shown = headline(lesson.by_hand(m, b, show_best=True).text)
     assert numbers([shown["SSE"]]) == pytest.approx([residuals @ residuals], rel=1e-2, abs=0)
@@ -100,8 +91,8 @@ def test_curve_through_every_point_is_not_praised():
 def test_dial_covers_its_reach_in_few_round_steps(centre, reach):
     dial = Dial.around(centre, reach)
     assert dial.limits[0] - dial.step / 100 <= centre - reach <= centre + reach <= dial.limits[1] + dial.step / 100
-    assert len(dial.values) <= 421
-    assert np.diff(dial.values) == pytest.approx(dial.step, rel=1e-2)
+    assert dial.last - dial.first <= 420
+    assert dial.at(dial.last) - dial.at(dial.last - 1) == pytest.approx(dial.step, rel=1e-2)
     assert f"{dial.step:e}"[:3] in ("1.0", "2.0", "5.0")
 
 
@@ -109,7 +100,7 @@ def test_frame_leaves_no_trace_on_the_next():
     (ax,) = axes = panels(1)
     stage = Stage(axes)
     empty, marked = stage.frame([]), stage.frame(ax.plot([0, 5], [0, 5], color="red"))
-    assert (imread(io.BytesIO(marked))[..., :3] == (1, 0, 0)).all(axis=-1).any()
+    assert (imread(io.BytesIO(marked[0]))[..., :3] == (1, 0, 0)).all(axis=-1).any()
     assert stage.frame([]) == empty
     assert (ax.get_xlim(), len(ax.lines)) == ((0, 1), 0)
 
@@ -152,12 +143,12 @@ def test_reading_stops_at_the_stated_limit(tmp_path, monkeypatch):
     assert "Only the first 4 rows" in points.notes[0]
 
 
-def test_dates_are_days_and_text_is_not_offered():
+def test_dates_are_dates_and_text_is_not_offered():
     table = uploaded("a.csv", b"when,who,kg\n1970-01-03,Aino,5\n1970-01-11,Eino,6\n")
     assert table.columns == ("when", "kg")
     points = table.points("when", "kg")
     assert points.x.tolist() == [2, 10]
-    assert "days since 1970-01-01" in points.notes[0]
+    assert rows(LineLesson(points).by_hand(0, 0).text)["x"] == ["1970-01-03", "1970-01-11"]
     assert table.points("kg", "kg").y.tolist() == [5, 6]
 
 
@@ -182,7 +173,7 @@ def test_bad_upload_gets_a_sentence(content, words):
 
 def test_names_stay_text_in_pictures_and_menus():
     names = (r"$\undefined{$", "a" * 50 + "1" + "z" * 50, "a" * 50 + "2" + "z" * 50)
-    x, y = controls.column_pickers(NumericColumns(columns=names))
+    x, y = controls.column_pickers(NumericColumns(columns=names), {})
     assert (x.value, y.value, len(x.options)) == (names[0], names[2], 3)
     points = Points(STEPS, NOISE, names[0], "<script>")
     assert "&lt;script&gt;" in controls.account(points).text

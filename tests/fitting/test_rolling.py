@@ -110,7 +110,9 @@ def test_when_windows_start():
     assert first_rows(4, min_rows=1) == first_rows(None) == [1, 2, 3, 4, 5, 6]
     assert first_rows(None, min_rows=5) == [5, 6]
     assert first_rows(2) == [1, 2, 3, 6]
-    assert first_rows(8) == first_rows(10**30) == []
+    for window in (8, 10**30):
+        with pytest.raises(suora.SuoraError, match="No window holds enough rows: the fullest has 6"):
+            first_rows(window)
 
 
 def test_counts_repeat_rows(frame):
@@ -183,7 +185,10 @@ _ROW = st.tuples(st.integers(0, 1), st.sampled_from([0, 1, 1, 9]), st.integers(-
 @given(st.lists(_ROW, min_size=1, max_size=40), st.integers(1, 30))
 def test_any_small_table_in_any_window(rows, window):
     frame = pd.DataFrame(rows, columns=["g", "at", "x", "y"], dtype=float).assign(at=lambda rows: rows["at"].cumsum())
-    table = suora.fit_rolling("y ~ x", frame, window, on="at", by="g").to_numpy()
+    try:
+        table = suora.fit_rolling("y ~ x", frame, window, on="at", by="g").to_numpy()
+    except suora.SuoraError:  # which is right only if no window has a figure
+        table = np.full((len(frame), 2), np.nan)
     for row, (g, at) in enumerate(zip(frame.g, frame["at"], strict=True)):
         own = frame[(frame.index <= row) & (frame.g == g) & (frame["at"] > at - window) & frame.y.notna()]
         expected = line(own).coef if own.x.nunique() > 1 else [own.y.mean() if len(own) > 1 else np.nan, np.nan]

@@ -84,8 +84,8 @@ def test_a_high_vif_names_its_causes_alone():
     data = pd.DataFrame(rng.standard_normal((4000, 4)) * [1, 1000, 1, 1], columns=["a", "b", "other", "y"])
     data["total"] = 2 * data["a"] - 0.003 * data["b"] + 40 + 0.05 * rng.standard_normal(4000)
     fit = suora.fit("y ~ a + b + other + total", data)
-    assert list(fit.vif(explain=True)["relation"])[2:] == ["", "total ≈ 2 * a - 0.003 * b + 40"]
-    assert "total ≈ 2 * a - 0.003 * b + 40" in fit.check(data)["collinearity"].message
+    assert list(fit.vif(explain=True)["relation"])[2:] == ["", "total is about 2 * a - 0.003 * b + 40"]
+    assert "total is about 2 * a - 0.003 * b + 40" in fit.check(data)["collinearity"].message
 
 
 def test_shares_of_a_whole_are_collinear_once_centred():

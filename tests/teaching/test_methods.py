@@ -53,7 +53,7 @@ def test_closed_form_shows_its_working():
     working = {label.split(",")[0]: value for label, value in fit.working.items()}
     expected = {"n": 5, "Σx": 15, "Σy": 20, "Σxy": 66, "Σx²": 55, "σx": 2**0.5, "σy": 1.2**0.5, "r": 0.6**0.5}
     assert {label: working[label] for label in expected} == pytest.approx(expected)
-    assert "Σxy" in str(fit)
+    assert "sum xy" in str(fit)
 
 
 @pytest.mark.parametrize("method", ROUTES)

@@ -80,7 +80,7 @@ def test_fit_without_standard_errors_shows_estimates_alone():
 
 def test_closed_form_shows_its_working(coffee):
     fit = suora.fit("backspaces ~ coffee", coffee, method="closed-form")
-    assert ["50.5"] in [row(str(fit), label) for label in fit.working]  # the sum of the coffee column
+    assert row(str(fit), "sum x") == ["50.5"]  # the sum of the coffee column
 
 
 def test_no_estimate_has_more_digits_than_the_fit_vouches_for():

@@ -215,13 +215,18 @@ def check_command(
 
 
 @app.command("explore", epilog=_examples("explore", "explore examples/coffee.csv --port 8080 --no-browser"))
+@with_option_groups
 def explore_command(
     data: Annotated[str | None, Argument(metavar="DATA", help="A file to start with.")] = None,
+    *,
     port: Annotated[int | None, Option(metavar="N", min=1, max=65535, help="The port, on this machine only.")] = None,
     no_browser: Annotated[bool, Option("--no-browser", help="Print the address without opening it.")] = False,
     edit: Annotated[bool, Option("--edit", help="Open a copy of the notebook, to change it.")] = False,
+    reading: Reading,
 ) -> None:
     """Draw points and move a line, in a browser."""
     from suora.explorer import launch
 
-    launch(data, port=port, browser=not no_browser, edit=edit)
+    if data is None and reading.flags():
+        raise BadParameter("the reading options need a file.", param_hint="DATA")
+    launch(data and reading.open(data), port=port, browser=not no_browser, edit=edit)

@@ -18,7 +18,6 @@ from suora.views.plots.points import scatter
 from suora.views.text import Grid, number
 
 MOST_NINES = 14
-STEP = 0.5
 FORMULA = "y ~ x1 + x2"
 SLOPES = {"x1": 2.0, "x2": 3.0}
 

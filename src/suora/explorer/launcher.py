@@ -14,9 +14,9 @@ from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from suora.errors import SuoraError, missing_extra
-from suora.explorer.points import environment_for
 from suora.views.text import plain
 
 HOST = "127.0.0.1"
@@ -33,15 +33,15 @@ _SETTINGS = (
 )
 
 
-def launch(
-    data: str | os.PathLike[str] | None = None, *, port: int | None = None, browser: bool = True, edit: bool = False
-) -> None:
-    """Run the explorer until interrupted, starting on the file `data` or else on the coffee data.
+def launch(data: Any = None, *, port: int | None = None, browser: bool = True, edit: bool = False) -> None:
+    """Run the explorer until interrupted, starting on `data`, a path or the result of `suora.read`, or on coffee.
 
     Without `port`, any free one is taken. With `edit`, marimo's editor opens a new copy in the current folder.
     """
-    if not (find_spec("marimo") and find_spec("drawdata")):
+    if not (find_spec("marimo") and find_spec("anywidget")):
         raise SuoraError(missing_extra("The explorer", "explore"))
+    from suora.explorer.tables import environment_for
+
     environment = environment_for(data)
     port = _free_port(port)
     notebook = _new_copy() if edit else NOTEBOOK

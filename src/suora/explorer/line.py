@@ -1,7 +1,6 @@
 """A line moved by hand, the ranges of its sliders, and the line that each algorithm finds."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,17 +11,17 @@ from matplotlib.collections import LineCollection, PolyCollection
 
 from suora.errors import SuoraError
 from suora.explorer import page
-from suora.explorer.points import ROUTES, Points, quiet_fit
+from suora.explorer.points import ROUTES, Points, as_date, quiet_fit
 from suora.explorer.stage import Stage, frame_points, panels
+from suora.explorer.widgets import Dial
 from suora.numerics.double_double import Floats
 from suora.teaching.guess import Guess, guess
 from suora.views.plots import style
 from suora.views.plots.points import scatter
 from suora.views.text import UNDEFINED, Grid, count, number, sse_text
 
-_MOST_STEPS = 400
-_FINEST = 1e-12  # of the centre: smaller steps would be lost in its rounding
-
+_NUDGE = 0.05  # of a typical residual
+_FARTHEST = 1e6  # ranges of a slider, by which a typed value may lie outside it
 _FIRST_GUESS = (0.9, 1.0)
 _LISTED = 12  # points in the table of residuals
 _SQUARED = 100  # points whose squares are drawn
@@ -37,33 +36,6 @@ _HOW = {
 }
 
 
-@dataclass(frozen=True)
-class Dial:
-    """Evenly spaced round values."""
-
-    values: tuple[float, ...]
-    step: float
-
-    @classmethod
-    def around(cls, centre: float, reach: float) -> "Dial":
-        least = max(2 * reach / _MOST_STEPS, abs(centre) * _FINEST)
-        exponent = math.floor(math.log10(least))
-        digit = next((digit for digit in (1, 2, 5) if digit * 10.0**exponent >= least), 10)
-        step = float(f"{digit}e{exponent}")
-        first, last = math.floor((centre - reach) / step / 10), math.ceil((centre + reach) / step / 10)
-        # Going by way of text gives 0.9 itself, where 90 * 0.01 may be its neighbour.
-        return cls(
-            tuple(float(f"{k * digit}e{exponent}") for k in range(10 * first, 10 * max(last, first + 1) + 1)), step
-        )
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        return self.values[0], self.values[-1]
-
-    def nearest(self, value: float) -> float:
-        return min(self.values, key=lambda each: abs(each - value))
-
-
 class LineLesson:
     """Lines y = m (x - origin) + b through points that have no `obstacle`.
 
@@ -71,15 +43,17 @@ class LineLesson:
     """
 
     def __init__(self, points: Points) -> None:
-        self.points, self.origin = points, _origin(points.x)
+        self.points, self.origin = points, _origin(points)
         self._x = points.x - self.origin
         self._data = {"x": self._x, "y": points.y}
         self._best = quiet_fit("y ~ x", self._data)
         self._b, self._m = self._best.coef
         spread = float(np.std(points.y - points.y[0]) or abs(points.y[0]) or 1)
         reach = 1.2 * spread / float(np.std(self._x))
-        self.slopes = Dial.around(self._m, reach)
-        self.intercepts = Dial.around(self._b, reach * abs(float(self._x.mean())) + spread)
+        # Within such steps of the best line, the SSE is within about a hundredth of the least.
+        nudge = _NUDGE * math.sqrt(self._best.sse / len(points)) or math.inf
+        self.slopes = Dial.around(self._m, reach, nudge / math.sqrt(float(np.mean(self._x**2))))
+        self.intercepts = Dial.around(self._b, reach * abs(float(self._x.mean())) + spread, nudge)
         self._axes = left, right = panels(1.35, 1)
         largest = f"; only the {_SQUARED} largest are drawn" if len(points) > _SQUARED else ""
         frame_points(left, points, "Residuals and their squares", f"The SSE is the area of all the squares{largest}.")
@@ -90,11 +64,13 @@ class LineLesson:
     def start(self) -> tuple[float, float]:
         """The first m and b: the same for any points that they suit, and otherwise a level line through the mean."""
         m, b = _FIRST_GUESS
-        if m in self.slopes.values and b in self.intercepts.values:
+        if (self.slopes.nearest(m), self.intercepts.nearest(b)) == (m, b):
             return m, b
         return self.slopes.nearest(0), self.intercepts.nearest(float(self.points.y.mean()))
 
     def by_hand(self, m: float, b: float, show_best: bool = False) -> Html:
+        if self._is_wild(m, b):
+            return page.part("line", page.notices(["This line is too far from the points to draw. Move the sliders."]))
         tried = self._guess(m, b)
         headline = {"Your line": self._equation(m, b), "SSE": sse_text(tried.sse)}
         picture = self._stage.frame([*self._line(tried, show_best), *self._mark(m, b)])
@@ -107,7 +83,14 @@ class LineLesson:
         )
 
     def routes(self, m: float, b: float) -> Html:
-        yours = ["Your guess", "the sliders above", number(m, 12), number(b, 12), sse_text(self._guess(m, b).sse), ""]
+        yours = [
+            "Your guess",
+            "the sliders above",
+            number(m, 12),
+            number(b, 12),
+            UNDEFINED if self._is_wild(m, b) else sse_text(self._guess(m, b).sse),
+            "",
+        ]
         grid = Grid(("Route", "How", "m", "b", "SSE", "Digits vouched for"), [yours, *self._route_rows], "<<>")
         return page.part("routes", page.table(grid, marked=0))
 
@@ -122,14 +105,23 @@ class LineLesson:
             return [UNDEFINED] * 3 + ["0"]
         return [number(fit["x"]), number(fit["Intercept"]), sse_text(fit.sse), str(math.floor(fit.digits))]
 
+    def _is_wild(self, m: float, b: float) -> bool:
+        dials = (m, self.slopes.limits), (b, self.intercepts.limits)
+        return any(abs(value - low) > _FARTHEST * (high - low) for value, (low, high) in dials)
+
     def _guess(self, m: float, b: float) -> Guess:
         return guess("y ~ x", self._data, {"Intercept": b, "x": m})
 
     def _equation(self, m: float, b: float) -> str:
         x = f"(x {_signed(-self.origin, 15)})" if self.origin else "x"
+        x = f"(days since {as_date(self.origin)})" if "x" in self.points.dates else x
         return f"y = {number(m, 12)}{x} {_signed(b, 12)}"
 
     def _origin_notice(self) -> str:
+        if "x" in self.points.dates:
+            return page.notices(
+                [f"x is a date, so m is the change in a day, and b the height on {as_date(self.origin)}."]
+            )
         if not self.origin:
             return ""
         plain = f"y = {number(self._m, 9)}x {_signed(self._b - self._m * self.origin, 9)}"
@@ -148,7 +140,10 @@ class LineLesson:
             "Residual": (residuals, 4),
             "Square": (residuals**2, 4),
         }
-        rows = [[name, *(number(value, digits) for value in values)] for name, (values, digits) in lines.items()]
+        rows = [
+            [name, *(as_date(value) if name in self.points.dates else number(value, digits) for value in values)]
+            for name, (values, digits) in lines.items()
+        ]
         more = f"These are the first {_LISTED} of {count(len(self.points))} points."
         return page.table(Grid((), rows, "<>")) + (page.sentence(more) if len(self.points) > _LISTED else "")
 
@@ -182,6 +177,8 @@ class LineLesson:
 
     def _mark(self, m: float, b: float) -> list[Artist]:
         ax = self._axes[1]
+        if not ax.viewLim.contains(m, b):
+            return []
         cross = [
             draw(at, color=style.VERMILION, linewidth=0.7, alpha=0.6) for draw, at in ((ax.axvline, m), (ax.axhline, b))
         ]
@@ -213,9 +210,11 @@ def _round_levels(levels: Floats, floor: float) -> Floats:
     return rounded
 
 
-def _origin(x: Floats) -> float:
-    """0, or a round number near the middle of x."""
-    span, middle = float(np.ptp(x)), float(x.mean())
+def _origin(points: Points) -> float:
+    """0, or a round number near the middle of x. Among dates it is the start of a day."""
+    span, middle = float(np.ptp(points.x)), float(points.x.mean())
+    if "x" in points.dates:
+        return math.floor(middle)
     return round(middle, -math.floor(math.log10(span))) if abs(middle) > 2 * span else 0.0
 
 

@@ -13,7 +13,7 @@ with app.setup:
     from suora.explorer.collinearity import CollinearityLesson
     from suora.explorer.degrees import DegreeLesson
     from suora.explorer.line import LineLesson
-    from suora.explorer.points import given_table
+    from suora.explorer.tables import NumericColumns, given_table
 
 
 @app.cell(hide_code=True)
@@ -32,29 +32,37 @@ def _():
 @app.cell
 def _():
     given = given_table()
+    memory = controls.Memory(given or NumericColumns())
     source = controls.source_picker(given)
     drawing = controls.canvas()
     upload = controls.file_button()
     mo.vstack([page.stylesheet(), source], gap=0)
-    return drawing, given, source, upload
+    return drawing, memory, source, upload
 
 
 @app.cell
-def _(given, upload):
-    table = controls.table_of(upload, given)
-    x_column, y_column = controls.column_pickers(table)
+def _(memory, upload):
+    loaded = memory.take(upload)
+    reading = controls.reading_pickers(loaded, memory)
+    return loaded, reading
+
+
+@app.cell
+def _(loaded, memory, reading):
+    table = controls.table_of(loaded, reading.value, memory)
+    x_column, y_column = controls.column_pickers(table, memory.columns)
     return table, x_column, y_column
 
 
 @app.cell
-def _(drawing, source, table, upload, x_column, y_column):
-    controls.source_tools(source.value, drawing, upload, table, x_column, y_column)
+def _(drawing, memory, reading, source, upload, x_column, y_column):
+    controls.source_tools(source.choice, drawing, upload, memory, reading, x_column, y_column)
     return
 
 
 @app.cell
-def _(drawing, source, table, x_column, y_column):
-    points = controls.chosen_points(source.value, drawing.value, table, x_column.value, y_column.value)
+def _(drawing, memory, source, table, x_column, y_column):
+    points = controls.chosen_points(source.choice, drawing.marks, table, x_column.value, y_column.value, memory)
     controls.account(points)
     return (points,)
 
@@ -71,18 +79,18 @@ def _():
 
 
 @app.cell
-def _(points):
+def _(memory, points, source):
     mo.stop(points.obstacle, controls.obstacle("line", points))
     line = LineLesson(points)
-    m, b = controls.line_sliders(line)
+    m, b = controls.line_sliders(line, source.choice, memory)
     show_best = mo.ui.switch(label="Best line")
-    mo.hstack([m, b, show_best], widths=[3, 3, 1], gap=2, align="end")
+    controls.side_by_side(m, b, show_best)
     return b, line, m, show_best
 
 
 @app.cell
 def _(b, line, m, show_best):
-    line.by_hand(m.value, b.value, show_best.value)
+    line.by_hand(m.number, b.number, show_best.value)
     return
 
 
@@ -105,7 +113,7 @@ def _(points):
 
 @app.cell
 def _(b, line, m):
-    line.routes(m.value, b.value)
+    line.routes(m.number, b.number)
     return
 
 
@@ -137,7 +145,7 @@ def _(points):
 
 @app.cell
 def _(curves, degree):
-    curves.at(degree.value)
+    curves.at(int(degree.number))
     return
 
 
@@ -164,7 +172,7 @@ def _():
 
 @app.cell
 def _(nines, twins):
-    twins.at(nines.value)
+    twins.at(nines.number)
     return
 
 

@@ -2,11 +2,12 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
+from io import BytesIO
 from pathlib import Path
 
 from marimo import Html
+from PIL import Image
 
-from suora.explorer.stage import SIZE
 from suora.views.text import Grid, html_text
 
 
@@ -34,10 +35,16 @@ def figures(values: Mapping[str, str]) -> str:
     return f"<dl>{''.join(cards)}</dl>"
 
 
-def picture(png: bytes, description: str) -> str:
-    # A stated size holds the page still while a new frame is decoded.
-    size = f'width="{SIZE[0] * 100:.0f}" height="{SIZE[1] * 100:.0f}"'
-    return f'<img {size} alt="{html_text(description)}" src="data:image/png;base64,{b64encode(png).decode()}">'
+def picture(pngs: tuple[bytes, bytes], description: str) -> str:
+    """From the picture for a wide screen, and that for a narrow one."""
+
+    def described(attribute: str, png: bytes) -> str:
+        # A stated size holds the page still while a new frame is decoded.
+        width, height = Image.open(BytesIO(png)).size
+        return f'width="{width}" height="{height}" {attribute}="data:image/png;base64,{b64encode(png).decode()}"'
+
+    narrow = f'<source media="(max-width: 640px)" {described("srcset", pngs[1])}>'
+    return f'<picture>{narrow}<img alt="{html_text(description)}" {described("src", pngs[0])}></picture>'
 
 
 def table(grid: Grid, marked: int | None = None) -> str:

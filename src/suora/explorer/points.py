@@ -1,18 +1,15 @@
 """The points that every lesson works on: the coffee data, a built-in shape, a drawing, or two columns of a file."""
 
-import io
-import json
-import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from suora.data.batch import Batch, Request
 from suora.data.files.description import Files, read
-from suora.data.opening import describe, open_table
+from suora.data.opening import open_table
 from suora.errors import SuoraError, SuoraWarning
 from suora.fitting.fit import Fit, fit
 from suora.numerics.double_double import Floats
@@ -31,7 +28,6 @@ SHAPES = tuple(_SHAPES)
 
 MOST_ROWS = 5_000_000  # read in a few seconds
 
-_VARIABLE = "SUORA_EXPLORE_DATA"
 
 ROUTES = {
     "closed-form": "Closed form",
@@ -52,6 +48,7 @@ class Points:
     x_name: str = "x"
     y_name: str = "y"
     notes: tuple[str, ...] = ()
+    dates: frozenset[str] = frozenset()  # which of "x" and "y" are calendar dates, in days since 1970
 
     def __len__(self) -> int:
         return len(self.x)
@@ -75,6 +72,11 @@ class Points:
         return None
 
 
+def as_date(days: float) -> str:
+    moment = np.datetime64(round(days * 86_400), "s")
+    return str(moment).replace("T", " ").removesuffix(":00").removesuffix(" 00:00")
+
+
 def shape(name: str) -> Points:
     """Twenty points scattered about one of `SHAPES`, the same each time."""
     random = np.random.default_rng(7)
@@ -83,75 +85,18 @@ def shape(name: str) -> Points:
 
 
 def drawn(marks: Sequence[Mapping[str, float]]) -> Points:
-    """The marks of drawdata's widget, in squares of its grid, to the nearest pixel."""
+    """The marks of the canvas, in squares of its grid, to the nearest pixel."""
     x, y = (np.array([mark[axis] for mark in marks[-MOST_POINTS:]], float).round() / PIXELS_A_UNIT for axis in "xy")
     notes = (f"Only the last {MOST_POINTS:,} points that you drew are used.",) if len(marks) > MOST_POINTS else ()
     return Points(x, y, notes=notes)
 
 
-@dataclass(frozen=True)
-class NumericColumns:
-    """A file and its columns of numbers or dates; or, with no `files`, the `problem` in their place."""
-
-    files: Files | None = None
-    columns: tuple[str, ...] = ()
-    problem: str | None = None
-
-    def points(self, x_name: str, y_name: str) -> Points:
-        if self.files is None:
-            return Points(notes=(self.problem,) if self.problem else ())
-        try:
-            return _sample(self.files, x_name, y_name)
-        except SuoraError as error:
-            return Points(notes=(str(error),))
-
-
 def coffee() -> Points:
     """The example that the explorer starts on."""
-    return _sample(read(Path(__file__).with_name("coffee.csv")), "coffee", "backspaces")
+    return sample_of(read(Path(__file__).with_name("coffee.csv")), "coffee", "backspaces")
 
 
-def uploaded(name: str, content: bytes) -> NumericColumns:
-    return _opened(io.BytesIO(content), name)
-
-
-def environment_for(data: str | os.PathLike[str] | None) -> dict[str, str]:
-    """What makes `given` find `data` in another process. Data that the explorer cannot use is an error here."""
-    if data is None:
-        return {_VARIABLE: ""}
-    files = read(data)
-    _numeric_columns(files)
-    first, *others = files.files
-    return {_VARIABLE: json.dumps((os.fspath(data), None) if others else (first.path, first.name))}
-
-
-def given_table() -> NumericColumns | None:
-    """The file named on the command line, if there was one."""
-    handed = os.environ.get(_VARIABLE)
-    return _opened(*json.loads(handed)) if handed else None
-
-
-def _opened(source: str | io.BytesIO, name: str | None) -> NumericColumns:
-    try:
-        files = read(source)
-        if name:
-            files = replace(files, files=(replace(files.files[0], name=name),))
-        return NumericColumns(files, _numeric_columns(files))
-    except SuoraError as error:
-        return NumericColumns(problem=str(error))
-
-
-def _numeric_columns(files: Files) -> tuple[str, ...]:
-    columns = tuple(dict.fromkeys(name for name, kind in describe(files) if kind in ("number", "date")))
-    if len(columns) < 2:
-        found = f"only one, {shown(columns[0])}" if columns else "none"
-        raise SuoraError(
-            f"The explorer needs two columns of numbers, and {files.files[0].name} has {found}. Choose another table."
-        )
-    return columns
-
-
-def _sample(files: Files, x_name: str, y_name: str) -> Points:
+def sample_of(files: Files, x_name: str, y_name: str, dates: Collection[str] = ()) -> Points:
     """Every complete row gets a random key, and those with the least keys stay: a fair sample, in one pass."""
     names = tuple(dict.fromkeys((x_name, y_name)))
     reader = open_table(files, Request(names, numbers=frozenset(names)))
@@ -169,13 +114,16 @@ def _sample(files: Files, x_name: str, y_name: str) -> Points:
         if kept.shape[1] > MOST_POINTS:
             kept = kept[:, np.sort(np.argpartition(kept[2], MOST_POINTS)[:MOST_POINTS])]
         notes |= {
-            f"{shown(name)} is in days since 1970-01-01.": None for name in names if batch.numbers(name).ticks_per_day
+            f"{shown(name)} is in days.": None
+            for name in names
+            if batch.numbers(name).ticks_per_day and name not in dates
         }
     if n_complete < n_read:
         notes[f"Rows with a missing value are left out: {n_read - n_complete:,} of {n_read:,}."] = None
     if n_complete > MOST_POINTS:
         notes[f"Every figure below is for a random sample of {MOST_POINTS:,} of the {n_complete:,} rows."] = None
-    return Points(kept[0].copy(), kept[1].copy(), x_name, y_name, (*reader.notes, *notes))
+    axes = frozenset(axis for axis, name in (("x", x_name), ("y", y_name)) if name in dates)
+    return Points(kept[0].copy(), kept[1].copy(), x_name, y_name, (*reader.notes, *notes), axes)
 
 
 def _floats(batch: Batch, name: str) -> Floats:

@@ -123,11 +123,9 @@ class Fit(Results):
 
     def anova(self, type: int = 2) -> Any:
         """A table of each term's sum of squares and F: in order (type 1, classical), or after the others (type 2)."""
-        from suora.inference.hypotheses import anova_columns, anova_notes
+        from suora.inference.hypotheses import anova_columns
 
-        columns = anova_columns(self.design, self.solution, type)
-        announce(anova_notes(self.solution, columns))
-        return make_table(columns, self.table_kind)
+        return make_table(anova_columns(self.design, self.solution, type), self.table_kind)
 
     def test(self, hypothesis: str | Sequence[str]) -> "FTest":
         """The Wald test, under the fit's `vcov`, of linear equations such as "a = b, 2 * c = 1"."""

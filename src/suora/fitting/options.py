@@ -68,7 +68,10 @@ def checked_options(
         raise SuoraError(f"positive is True, to hold every slope non-negative, or False; not {positive!r}.")
     if method != "auto" and (ridge or positive):
         other = keyword("ridge") if ridge else keyword("positive", True)
-        raise _conflict(f"{keyword('method', method)} is plain least squares", other)
+        raise SuoraError(
+            f"{keyword('method', method)} is plain least squares, so it takes no {other}. Use "
+            f"{keyword('method', 'auto')}."
+        )
     return Options(roles, vcov, lags and int(lags), method, float(ridge), bool(positive))
 
 

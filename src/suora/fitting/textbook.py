@@ -118,7 +118,7 @@ class TextbookRoutes:
             slopes = names[self._design.has_intercept :]
             raise SuoraError(
                 f"{route} is for one predictor, and this model has {len(slopes):,}"
-                f"{f' ({listed(slopes)})' if slopes else ''}. Use {auto}, or normal, qr, svd or iterative."
+                f"{f' ({listed(slopes)})' if slopes else ''}. Use {auto} or {keyword('method', 'qr')}."
             )
         if method != "iterative" and (self._auto.method == "iterative" or n_rows * len(names) > _MOST_VALUES):
             raise SuoraError(

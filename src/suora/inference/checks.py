@@ -29,7 +29,7 @@ from suora.numerics.solution import Solution
 from suora.wording import either, keyword, relation_text
 
 LEVEL = 0.005  # of each test, so that all of them together seldom alarm on clean data
-_LEVEL_OF_MOVES = 0.05  # with the others, at most one clean sample in ten raises an alarm
+_LEVEL_OF_MOVES = 0.03  # with the others, at most one clean sample in ten raises an alarm
 _LEAST_CURVATURE = 0.02  # of the SSE
 _LEAST_VARIATION = 0.25  # of the variance, relative to its mean
 _LEAST_CORRELATION = 0.1

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from suora.design.design import Design
-from suora.errors import Caution, SuoraError, warn
+from suora.errors import SuoraError
 from suora.inference.restrictions import CONSTANT, Linear, read_restrictions
 from suora.inference.results import Results
 from suora.inference.statistics import df_residual, df_test, f_p_value, is_unseen, sigma, sse, wald_f
@@ -59,10 +59,7 @@ def wald_test(design: Design, solution: Solution, hypothesis: str | Sequence[str
     estimates = solution.working_coef + solution.change.offset(solution.response)
     departures = weights @ estimates * solution.change.units[solution.response] + constants
     axes, triangle = np.linalg.qr((weights @ spaces.r_inverse).T)
-    test = f_test(solution, solve_triangular(triangle, departures, trans="T", check_finite=False), axes.T)
-    if math.isnan(test.f_value) and sigma(solution) > 0:
-        warn(f"The hypothesis has no F: {why_no_test(solution)}.")
-    return test
+    return f_test(solution, solve_triangular(triangle, departures, trans="T", check_finite=False), axes.T)
 
 
 def _on_working(design: Design, solution: Solution, spaces: Subspaces, restriction: Linear) -> Combination:
@@ -124,15 +121,11 @@ def anova_notes(solution: Solution, columns: Mapping[str, Any]) -> Iterator[str]
     ]
     if empty := [term for term, df in lines if not df]:
         yield f"There is no F for {listed(empty)}: each adds nothing to the terms that it is tested after."
-    if not (terms := [term for term, df in lines if df]):
-        return
-    if sigma(solution) > 0:
-        yield Caution(f"There is no F for {listed(terms)}: {why_no_test(solution)}.")
-    else:
-        yield f"There is no F for {listed(terms)}: {why_no_test(solution)}."
+    if terms := [term for term, df in lines if df]:
+        yield f"There is no F for {listed(terms)}: {_why_no_test(solution)}."
 
 
-def why_no_test(solution: Solution) -> str:
+def _why_no_test(solution: Solution) -> str:
     if not sigma(solution) > 0:
         return "the fit leaves no residuals to test against"
     if solution.covariance.df_test is None:

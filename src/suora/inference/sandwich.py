@@ -130,8 +130,9 @@ class Sandwich(NamedTuple):
         rests_on_one = solution.kept & is_unseen(self.unseen, solution.coefficient_root())
         if rests_on_one.any():
             yield Caution(
-                f"The standard errors of {listed(list(compress(names, rests_on_one)))} are undefined: each rests on "
-                "what a single cluster determines, where the residuals cancel and so cannot show the variance."
+                f"The standard errors of {listed(list(compress(names, rests_on_one)))} are undefined: the residuals "
+                "that bear on them cancel, as each rests on what a single cluster determines. "
+                "No test of them has an F either."
             )
         if undefined := list(compress(names, solution.kept & np.isnan(self.std_error) & ~rests_on_one)):
             yield Caution(
@@ -147,7 +148,10 @@ class Sandwich(NamedTuple):
         if len(self.n_clusters) == 1:  # the sums of scores add up to zero, which costs them a direction
             directions = min(directions, self.n_clusters[0] - 1)
         if directions < df_model(solution):
-            yield "The covariance is singular, as with too few clusters for the terms, so the model's F is undefined."
+            yield (
+                "The covariance is singular, as with too few clusters for the terms, so the model's F is undefined, "
+                "and so is that of any term or test with more coefficients than it can tell apart."
+            )
 
 
 def require_enough_rows(n: int, lags: int | None) -> None:
@@ -296,7 +300,8 @@ def _estimate(
 def _is_singular(meat: Real, solution: Solution) -> Scalar:
     """Whether the scores all but miss some direction of the kept terms."""
     plain = np.nan_to_num(rounded(meat), posinf=0.0, neginf=0.0)
-    size = diagonal(plain).max(axis=0)
+    # The residuals' squares add up to one, so under classical errors the meat is the identity over their number.
+    size = np.maximum(diagonal(plain).max(axis=0), 1 / np.maximum(df_residual(solution), 1.0))
     identity = for_each_problem(np.eye(len(plain)), solution.coef)
     shifted = plain + identity * size * (~solution.kept - _VANISHING)
     return ~is_positive_definite(shifted) & (solution.residual_length > 0)
@@ -310,6 +315,7 @@ def _unseen(another_pass: AnotherPass, solution: Solution, hat: HatMatrix, meats
     |Q'CQv|² + |Q'SQv|² = |v|², with C and S the cosines and sines.
     """
     identity, total = for_each_problem(np.eye(len(solution.coef)), solution.coef), None
+    typical = np.maximum(df_residual(solution), 1.0) ** -0.5
     for way, meat in enumerate(meats):
         if not holds_anywhere(is_singular := _is_singular(meat, solution)):
             continue
@@ -322,8 +328,8 @@ def _unseen(another_pass: AnotherPass, solution: Solution, hat: HatMatrix, meats
         if isinstance(meat, Double):
             # An extreme row comes near to determining a direction alone, but in this precision its score shows.
             root = rounded(semidefinite_root(meat))
-            seen = matmul(projection, root) / (_FAINTEST_SCORE * row_lengths(root).max(axis=0) + TINY)
-            axes, sizes, _ = np.linalg.svd(problems_first(seen))
+            seen = matmul(projection, root) / (_FAINTEST_SCORE * np.maximum(row_lengths(root).max(axis=0), typical))
+            axes, sizes, _ = np.linalg.svd(problems_first(np.nan_to_num(seen)))
             projection = projection - problems_last((axes * (sizes > 1)[..., None, :]) @ axes.mT)
         total = projection if total is None else identity - _projection(total + projection, _WITHIN_ONE)
     return total if total is not None and (diagonal(total).sum(axis=0) > 0.5).any() else None

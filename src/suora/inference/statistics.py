@@ -1,6 +1,7 @@
 """The textbook statistics of a solution, for one problem or a batch. A figure that is undefined is NaN."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -135,7 +136,7 @@ def is_unseen(unseen: Floats | None, combinations: Floats) -> Mask:
     """For each row of weights on the effects, whether a part of its variance lies where a sandwich cannot see it."""
     if unseen is None:
         return np.zeros(combinations[:, 0].shape, dtype=bool)
-    return np.greater(row_lengths(matmul(combinations, unseen)), _UNSEEN_SHARE**0.5 * row_lengths(combinations))
+    return cast(Mask, row_lengths(matmul(combinations, unseen)) > _UNSEEN_SHARE**0.5 * row_lengths(combinations))
 
 
 def wald_f(departures: Floats, root: Floats, sigma: Scalar, n_given: int = 0) -> Scalar:

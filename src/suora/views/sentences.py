@@ -183,7 +183,9 @@ def _effects(fit: Results, response: str) -> Iterator[str]:
         size, low, high = (number(value, 3, fit.digits) for value in (abs(estimate), *sorted(abs(intervals[place]))))
         change = f"{response} averages {size} {'higher' if estimate > 0 else 'lower'}"
         if levels := design.columns[place].levels:
-            finding = f"For {name}, {change} than for {terms.reference(readable[place], levels[0][0])}"
+            finding = (
+                f"For {name}, {change} than at the reference level ({terms.reference(readable[place], levels[0][0])})"
+            )
         else:
             finding = f"For each further {'day' if fit.names[place] in design.dates else 'unit'} of {name}, {change}"
         yield f"{finding}{others} (95% interval: {low} to {high})."

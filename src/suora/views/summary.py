@@ -1,6 +1,7 @@
 """The summary of a fit, as text for a terminal and as HTML for a notebook."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -109,7 +110,11 @@ def anova_grid(fit: Results, columns: Mapping[str, Any]) -> Grid:
 
 def working_grid(fit: Results) -> Grid:
     return Grid(
-        (), [(label.translate(_SPELT_OUT), number(value, 8, fit.digits)) for label, value in fit.working.items()]
+        (),
+        [
+            (re.sub(r"(?<=\w)Σ", " Σ", label).translate(_SPELT_OUT), number(value, 8, fit.digits))
+            for label, value in fit.working.items()
+        ],
     )
 
 

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from suora.data.batch import Batch, Request, exclusion_notes
 from suora.data.files.conventions import Parts
@@ -25,18 +27,37 @@ def open_file(
 ) -> TextTable | TypedTable:
     """The table of one of the `whole` files. Its first bytes, not its name, tell the format."""
     require_unforked()
-    try:
-        with open(file.path, "rb") as stream:
-            start = stream.read(32)
-    except OSError as error:
-        raise unreadable(file.name, error) from None
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        from suora.data.files.sheets import is_workbook
-
-        if is_workbook(file):
-            return _open_sheet(file, options, wanted)
+    start = _first_bytes(file)
+    if _is_workbook(file, start):
+        return _open_sheet(file, options, wanted)
     typed = open_typed(file, start, options, whole)
     return typed or TextTable(file, options, partial(text_chunks, file, options.encoding), wanted)
+
+
+def _first_bytes(file: File) -> bytes:
+    try:
+        with open(file.path, "rb") as stream:
+            return stream.read(32)
+    except OSError as error:
+        raise unreadable(file.name, error) from None
+
+
+def _is_workbook(file: File, start: bytes) -> bool:
+    if not start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return False
+    from suora.data.files.sheets import is_workbook
+
+    return is_workbook(file)
+
+
+def sheet_names(file: File) -> list[str]:
+    """Empty unless the file is a workbook that can be read."""
+    import fastexcel
+
+    with suppress(fastexcel.FastExcelError, SuoraError):
+        if _is_workbook(file, _first_bytes(file)):
+            return fastexcel.read_excel(Path(file.path).read_bytes()).sheet_names
+    return []
 
 
 def _open_sheet(file: File, options: ReadOptions, wanted: Collection[str]) -> TextTable:

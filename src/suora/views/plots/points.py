@@ -77,9 +77,7 @@ class Subject:
 
     def mark_dates(self, column: str, axis: Axis) -> None:
         if column in self.dates:
-            locator = AutoDateLocator(UTC, minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
-            axis.set_major_locator(locator)
-            axis.set_major_formatter(ConciseDateFormatter(locator, UTC, usetex=False))  # type: ignore[no-untyped-call]
+            mark_dates(axis)
 
     def sample(self, most: int = MOST_POINTS) -> Indices:
         cloud = self.cloud
@@ -91,6 +89,12 @@ class Subject:
         weighting = "Larger points have more weight." * (self.cloud.weights is not None)
         counting = "Dates count in days since 1970-01-01." * bool(self.dates and " = " in self.title)
         return lines(self.figures, f"{weighting} {counting}".strip(), sampling_note(n_shown, len(self.cloud)))
+
+
+def mark_dates(axis: Axis) -> None:
+    locator = AutoDateLocator(UTC, minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(ConciseDateFormatter(locator, UTC, usetex=False))  # type: ignore[no-untyped-call]
 
 
 def lines(*texts: str) -> str:
