@@ -77,7 +77,7 @@ def test_unusable_data_is_refused(content, message, tmp_path):
         launch(path, browser=False)
 
 
-@pytest.mark.parametrize("package", ["marimo", "drawdata"])
+@pytest.mark.parametrize("package", ["marimo", "anywidget"])
 def test_missing_extra_gives_the_install_command(package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(suora.SuoraError, match=r"pip install '\.\[explore\]'"):

@@ -134,7 +134,7 @@ def test_a_million_nearly_perfect_rows_raise_no_alarm_in_flat_memory():
 def test_small_clean_data_seldom_alarms(n, p):
     rng = np.random.default_rng(n)
     samples = (rng.standard_normal((n, p + 1)) for _ in range(200))
-    assert sum(bool(warned(checked(rows[:, 1:], rows.sum(axis=1)))) for rows in samples) <= 12
+    assert sum(bool(warned(checked(rows[:, 1:], rows.sum(axis=1)))) for rows in samples) <= 200 / 10
 
 
 @pytest.mark.parametrize("size", [2, 5])

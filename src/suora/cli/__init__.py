@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -12,6 +13,7 @@ from suora.cli.terminal import tell, warnings_told
 from suora.errors import SuoraError
 from suora.wording import as_option, spelt
 
+_was_interrupted = threading.Event()
 _BAD_INPUT = 1
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -27,6 +29,8 @@ def main() -> NoReturn:
     for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _interrupt)
     sys.unraisablehook = _unless_interrupted
     # Imports make many objects and no garbage, so collecting among them, or at exit, only costs time.
     gc.set_threshold(200_000)
@@ -39,6 +43,12 @@ def main() -> NoReturn:
         # Python flushes once more as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """Polars may turn the exception into another, so the signal is remembered."""
+    _was_interrupted.set()
+    raise KeyboardInterrupt
 
 
 def _unless_interrupted(event: "sys.UnraisableHookArgs") -> None:
@@ -67,6 +77,8 @@ def run(arguments: Sequence[str]) -> int:
     except MemoryError:
         tell("Error: There is not enough memory for this. Use fewer terms, or a machine with more.")
     except BaseException as error:  # a panic in Polars is not an Exception
+        if _was_interrupted.is_set():
+            return _INTERRUPTED
         if os.environ.get("SUORA_DEBUG"):
             raise
         tell(f"Error: suora failed unexpectedly ({type(error).__name__}: {error}). Set SUORA_DEBUG=1 to see where.")

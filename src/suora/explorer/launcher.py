@@ -57,7 +57,10 @@ def launch(data: Any = None, *, port: int | None = None, browser: bool = True, e
         print(f"{what} is at {address}\nPress Ctrl-C to stop.", flush=True)
         if browser:
             webbrowser.open(address)
-        if server.wait():
+        # Once Polars is loaded, Ctrl-C does not interrupt a wait for a process, but it does interrupt a sleep.
+        while server.poll() is None:
+            time.sleep(0.2)
+        if server.returncode:
             raise _stopped(server)
 
 
