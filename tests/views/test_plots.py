@@ -71,7 +71,7 @@ def test_a_factor_gets_a_line_for_each_level(data):
         x, fitted = line.get_data()
         assert x[[0, -1]] == pytest.approx(data.a[data.g == level].agg(["min", "max"]).to_numpy())
         assert fitted == pytest.approx(peer.predict(pd.DataFrame({"a": x, "g": level})).to_numpy())
-    assert [text.get_text() for text in ax.get_legend().get_texts()][:3] == list("pqr")
+    assert [text.get_text() for text in ax.get_legend().get_texts()][:3] == ["g = p", "g = q", "g = r"]
 
 
 def test_a_factor_alone_shows_its_means(data):

@@ -5,7 +5,6 @@ import io
 import os
 import signal
 import sys
-import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -13,7 +12,7 @@ from suora.cli.terminal import tell, warnings_told
 from suora.errors import SuoraError
 from suora.wording import as_option, spelt
 
-_was_interrupted = threading.Event()
+_signals: list[int] = []
 _BAD_INPUT = 1
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -26,11 +25,9 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # Ending by an exception lets half-written outputs be removed.
-    for ending in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+    for ending in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(ending) != signal.SIG_IGN:
-            signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-        signal.signal(signal.SIGINT, _interrupt)
+            signal.signal(ending, _end)
     sys.unraisablehook = _unless_interrupted
     # Imports make many objects and no garbage, so collecting among them, or at exit, only costs time.
     gc.set_threshold(200_000)
@@ -45,15 +42,15 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-def _interrupt(*_: object) -> NoReturn:
+def _end(number: int, _: object) -> NoReturn:
     """Polars may turn the exception into another, so the signal is remembered."""
-    _was_interrupted.set()
-    raise KeyboardInterrupt
+    _signals.append(number)
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
 
 def _unless_interrupted(event: "sys.UnraisableHookArgs") -> None:
     """One Ctrl-C can be raised twice, by Polars and by Python, and the second may land in a generator's clean-up."""
-    if not issubclass(event.exc_type, KeyboardInterrupt):
+    if not issubclass(event.exc_type, KeyboardInterrupt | SystemExit):
         sys.__unraisablehook__(event)
 
 
@@ -77,8 +74,8 @@ def run(arguments: Sequence[str]) -> int:
     except MemoryError:
         tell("Error: There is not enough memory for this. Use fewer terms, or a machine with more.")
     except BaseException as error:  # a panic in Polars is not an Exception
-        if _was_interrupted.is_set():
-            return _INTERRUPTED
+        if _signals:
+            return 128 + _signals[0]
         if os.environ.get("SUORA_DEBUG"):
             raise
         tell(f"Error: suora failed unexpectedly ({type(error).__name__}: {error}). Set SUORA_DEBUG=1 to see where.")

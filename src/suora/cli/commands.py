@@ -1,4 +1,4 @@
-"""The four commands. Each imports only what it needs, since start-up is most of a small fit's time."""
+"""The commands. Each imports only what it needs, since start-up is most of a small fit's time."""
 
 import sys
 from contextlib import nullcontext
@@ -8,12 +8,14 @@ from typer import Argument, BadParameter, Exit, Option, Typer
 
 import suora
 from suora.cli.options import FORMULA_HELP, Data, Fitting, Reading, whole_formula, with_option_groups
-from suora.cli.outputs import STANDARD_OUTPUT, Outputs, as_json, require_safe_outputs
+from suora.cli.outputs import STANDARD_OUTPUT, Outputs, as_json, require_csv, require_safe_outputs, tables_as_json
+from suora.cli.questions import ModelQuestions, RowQuestions, answers_text, table_text
 from suora.cli.terminal import progress_bar, show
 from suora.errors import warn
 from suora.output import whole_file
 
-_NOT_CSV = (".gz", ".bz2", ".xz", ".zip", ".xls", ".xlsx", ".parquet", ".arrow", ".json")
+Json = Annotated[bool, Option("--json", help="Print the result as JSON, at full precision.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A model saved by suora fit --save.")]
 
 
 def _examples(*lines: str) -> str:
@@ -58,6 +60,7 @@ def _suora(
     epilog=_examples(
         "fit examples/coffee.csv",
         'fit examples/coffee.csv "backspaces ~ coffee" --plot fit.png',
+        'fit teeth.csv "len ~ supp * C(dose)" --anova --means dose --pairwise dose --by supp',
         'fit wine.csv "quality ~ ." --holdout 0.2',
         "fit homes.xlsx 'log(price) ~ `floor area` + C(year)' --vcov HC3 --report homes.html",
         'fit "parts/*.parquet" "y ~ a * b" --cluster firm --json',
@@ -68,7 +71,9 @@ def fit_command(
     data: Data,
     formula: Annotated[str | None, Argument(metavar="FORMULA", help=FORMULA_HELP, callback=whole_formula)] = None,
     *,
-    json: Annotated[bool, Option("--json", help="Print the result as JSON, at full precision.")] = False,
+    json: Json = False,
+    asked: ModelQuestions,
+    of_rows: RowQuestions,
     files: Outputs,
     holdout: Annotated[
         float | None,
@@ -83,8 +88,15 @@ def fit_command(
 
     Without a formula, list the columns and suggest one.
     """
-    if formula is None and (json or files.paths() or holdout is not None):
+    if formula is None and (json or asked or of_rows or of_rows.by or files.paths() or holdout is not None):
         raise BadParameter('there is nothing to fit without one, such as "y ~ x".', param_hint="FORMULA")
+    if of_rows.original_scale and not (of_rows.means or files.plot_kind in ("means", "effects")):
+        raise BadParameter("it needs --means, or --plot-kind means or effects.", param_hint="--original-scale")
+    is_grouped = bool(of_rows.by and not of_rows)
+    if is_grouped and (asked or files.paths() or holdout is not None):
+        raise BadParameter(
+            "a fit of each group gives only its tables. Choose one group with --where.", param_hint="--by"
+        )
     source = _open(data, reading, files.paths())
     if formula is None:
         from suora.cli.outputs import listing
@@ -93,22 +105,45 @@ def fit_command(
         show(listing(describe(source), ["suora", "fit", *reading.flags(), data]))
         return
     with progress_bar(), _placed(source, scheduler) as rows:
+        if is_grouped:
+            _show_groups(suora.fit_groups(formula, rows, of_rows.by or [], **fitting.keywords()), json)
+            return
         fit, scores = _fit(formula, rows, holdout, seed, fitting)
+        tables, notes = asked.answers(fit)
+        tables |= of_rows.answers(fit, source)
+        drawn = fit
         if scores and files.need_rows:
-            warn("The report and the plot show a fit on all the rows, the held-out ones included.")
-            files.draw(suora.fit(formula, rows, **fitting.keywords()), source)
-        else:
-            files.draw(fit, source)
+            warn("The report, the plot and the observations show a fit on all the rows, the held-out ones included.")
+            drawn = suora.fit(formula, rows, **fitting.keywords())
+        files.draw(drawn, source, of_rows.plot_keywords(files.plot_kind))
         if files.save:
             fit.save(files.save)
     if json:
-        show(as_json(fit, scores))
+        show(as_json(fit, scores, tables, notes))
         return
-    show(fit)
+    show("\n".join((str(fit), *answers_text(fit, tables, notes, asked, of_rows))))
     if scores:
         from suora.views.summary import holdout_grid
 
         show("\nHoldout\n" + holdout_grid(scores["train"], scores["validation"], fit.digits).text())
+
+
+def _show_groups(groups: Any, json: bool) -> None:
+    tables = {"terms": groups.terms().to_dict(as_series=False), "overview": groups.overview().to_dict(as_series=False)}
+    if json:
+        show(tables_as_json(tables, groups.notes))
+        return
+    keys = list(tables["overview"])[: len(groups.by)]
+    quality = {name: tables["overview"][name] for name in (*keys, "n", "r2", "sigma")}
+    show(
+        "\n\n".join(
+            (
+                table_text(tables["terms"], min(filter(None, tables["overview"]["digits"]), default=15)),
+                table_text(quality),
+                *groups.notes,
+            )
+        )
+    )
 
 
 def _open(data: str, reading: Reading, outputs: list[str], *other_inputs: str) -> Any:
@@ -143,12 +178,13 @@ def _fit(
     "predict",
     epilog=_examples(
         "predict model.json new.csv",
+        "predict calibration.json samples.csv --inverse",
         "predict model.json new.csv --interval prediction --level 0.9 -o predicted.csv",
     ),
 )
 @with_option_groups
 def predict_command(
-    model: Annotated[str, Argument(metavar="MODEL", help="A model saved by suora fit --save.")],
+    model: Model,
     data: Data,
     *,
     interval: Annotated[
@@ -161,6 +197,15 @@ def predict_command(
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="The new rows' weights, or one number; by default, as in the fit.")
     ] = None,
+    original_scale: Annotated[
+        bool, Option("--original-scale", help="Undo a logarithm or the like of the response. That gives medians.")
+    ] = False,
+    inverse: Annotated[
+        bool, Option("--inverse", help="From each row's response, estimate the one predictor, with limits.")
+    ] = False,
+    replicates: Annotated[
+        int | None, Option(metavar="N", min=1, help="For --inverse: the readings that each row is the mean of.")
+    ] = None,
     out: Annotated[str, Option("--output", "-o", metavar="OUT", help="The file to write; - is standard output.")] = "-",
     reading: Reading,
 ) -> None:
@@ -169,15 +214,26 @@ def predict_command(
     from suora.inference.prediction import interval_of, predicted_batches
 
     for name, value in ("--level", level), ("--weights", weights):
-        if value is not None and interval is None:
-            raise BadParameter("it needs --interval as well.", param_hint=name)
+        if value is not None and not (interval or inverse):
+            raise BadParameter("it needs --interval or --inverse as well.", param_hint=name)
+    if replicates and not inverse:
+        raise BadParameter("it needs --inverse as well.", param_hint="--replicates")
+    if inverse and interval == "confidence":
+        raise BadParameter("its limits are those of the prediction band.", param_hint="--inverse")
     to_file = out != "-"
     source = _open(data, reading, [out if to_file else STANDARD_OUTPUT], model)
-    if out.lower().endswith(_NOT_CSV):
-        raise BadParameter("predictions are written as plain CSV, so name a .csv file.", param_hint="--output")
+    require_csv(out, "--output")
     fit = suora.load(model)
-    wanted = interval and interval_of(fit, interval, 0.95 if level is None else level, _number_or_text(weights))
-    batches = ((batch.verbatim, figures) for batch, figures in predicted_batches(fit, source, wanted, True, True))
+    level, given = 0.95 if level is None else level, _number_or_text(weights)
+    if inverse:
+        from suora.inference.calibration import inverse_batches
+
+        found: Any = inverse_batches(fit, source, level, replicates or 1, given)
+    else:
+        found = predicted_batches(
+            fit, source, interval and interval_of(fit, interval, level, given), True, original_scale, True
+        )
+    batches = ((batch.verbatim, figures) for batch, figures in found)
     with (
         whole_file(out) if to_file else nullcontext(sys.stdout.buffer) as handle,
         progress_bar(wanted=not handle.isatty()),
@@ -190,6 +246,53 @@ def _number_or_text(text: str | None) -> float | str | None:
         return text and float(text)
     except ValueError:
         return text
+
+
+@app.command("show", epilog=_examples("show model.json", 'show model.json --anova --estimate "a - b" --json'))
+@with_option_groups
+def show_command(model: Model, *, json: Json = False, asked: ModelQuestions) -> None:
+    """Print the summary of a saved model."""
+    fit = suora.load(model)
+    tables, notes = asked.answers(fit)
+    if json:
+        show(as_json(fit, {}, tables, notes))
+    else:
+        show("\n".join((str(fit), *answers_text(fit, tables, notes, asked, RowQuestions()))))
+
+
+@app.command("compare", epilog=_examples('compare cars.csv "mpg ~ wt" "mpg ~ wt + hp" --format markdown'))
+@with_option_groups
+def compare_command(
+    data: Data,
+    formulas: Annotated[list[str], Argument(metavar="FORMULA...", help="Each in its own quotes.")],
+    *,
+    form: Annotated[
+        Literal["text", "markdown", "latex", "html"], Option("--format", help="How to write the table.")
+    ] = "text",
+    json: Json = False,
+    fitting: Fitting,
+    reading: Reading,
+) -> None:
+    """Fit several formulas, and set them side by side with F tests."""
+    formulas, source = [whole_formula(formula) or "" for formula in formulas], reading.open(data)
+    with progress_bar():
+        table = suora.compare(*(suora.fit(formula, source, **fitting.keywords()) for formula in formulas))
+    if not json:
+        show(
+            {"text": table.__repr__, "markdown": table.to_markdown, "latex": table.to_latex, "html": table.to_html}[
+                form
+            ]()
+        )
+        return
+    terms = [
+        {"model": [name] * len(fit.names), **fit.terms_columns()}
+        for name, fit in zip(table.names, table.fits, strict=True)
+    ]
+    tables = {
+        "terms": {name: [value for each in terms for value in each[name]] for name in terms[0]},
+        "overview": {**table.overview().to_dict(as_series=False), "formula": formulas},
+    }
+    show(tables_as_json(tables, table.notes))
 
 
 @app.command("check", epilog=_examples('check examples/coffee.csv "backspaces ~ coffee"'))

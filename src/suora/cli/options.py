@@ -36,8 +36,13 @@ def whole_formula(formula: str | None) -> str | None:
 class Fitting:
     """The keywords of `suora.fit`."""
 
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="Precision weights.")] = None
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help='Precision weights: a column, or an expression such as "1/x^2".')
+    ] = None
     counts: Annotated[str | None, Option(metavar="COLUMN", help="How many times each row was observed.")] = None
+    where: Annotated[str | None, Option(metavar="CONDITION", help='Fit only these rows, such as "year >= 2000".')] = (
+        None
+    )
     vcov: Annotated[
         Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC"] | None,
         Option(

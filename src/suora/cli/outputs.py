@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 STANDARD_OUTPUT = "/dev/stdout"  # which the shell may have pointed at an input
 _IMAGE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp", "tif", "tiff", "eps")
+_NOT_CSV = (".gz", ".bz2", ".xz", ".zip", ".xls", ".xlsx", ".parquet", ".arrow", ".json")
 _SCORES = ("sse", "mse", "rmse", "mae", "r", "r2")
 
 _LISTED = 100
@@ -36,10 +37,19 @@ class Outputs:
 
     save: Annotated[str | None, Option(metavar="MODEL", help="Save the model as JSON, for suora predict.")] = None
     report: Annotated[str | None, Option(metavar="HTML", help="Write a report as one HTML file.")] = None
+    observations: Annotated[
+        str | None, Option(metavar="CSV", help="Write each row with its residual and influence.")
+    ] = None
     plot: Annotated[str | None, Option(metavar="IMAGE", help="Draw the fit to a .png, .svg or .pdf file.")] = None
     plot_kind: Annotated[
-        Literal["fit", "squares", "surface", "diagnostics", "correlation", "coefficients", "partial"] | None,
-        Option(metavar="KIND", help="fit, squares, surface, diagnostics, correlation, coefficients or partial."),
+        Literal[
+            "fit", "squares", "surface", "diagnostics", "correlation", "coefficients", "partial", "means", "effects"
+        ]
+        | None,
+        Option(
+            metavar="KIND",
+            help="fit, squares, surface, diagnostics, correlation, coefficients, partial, means or effects.",
+        ),
     ] = None
 
     plot_interval: Annotated[
@@ -51,27 +61,37 @@ class Outputs:
         for name, value in ("--plot-kind", self.plot_kind), ("--plot-interval", self.plot_interval):
             if self.plot is None and value:
                 raise BadParameter("it needs --plot IMAGE as well.", param_hint=name)
+        require_csv(self.observations or "", "--observations")
         if self.plot is not None and _image_format(self.plot) not in _IMAGE_FORMATS:
             raise BadParameter(f"the name must end in .{', .'.join(_IMAGE_FORMATS)}.", param_hint="--plot")
 
     def paths(self) -> list[str]:
-        return [path for path in (self.save, self.report, self.plot) if path is not None]
+        return [path for path in (self.save, self.report, self.plot, self.observations) if path is not None]
 
     @property
     def need_rows(self) -> bool:
-        return bool(self.report or self.plot)
+        return bool(self.report or self.plot or self.observations)
 
-    def draw(self, fit: "Fit", data: Any) -> None:
-        """Write the report and the plot, given the rows that were fitted."""
+    def draw(self, fit: "Fit", data: Any, plot_keywords: Mapping[str, Any]) -> None:
+        """Write the report, the plot and the observations, given the rows that were fitted."""
         # The plot is first, as it alone can refuse a model, and then nothing is written.
         if self.plot:
-            figure = fit.plot(
-                data, kind=self.plot_kind, **({"interval": self.plot_interval} if self.plot_interval else {})
-            )
+            interval = {"interval": self.plot_interval} if self.plot_interval else {}
+            figure = fit.plot(data, kind=self.plot_kind, **interval, **plot_keywords)
             with whole_file(self.plot) as handle:
                 figure.savefig(handle, format=_image_format(self.plot), dpi=150)
         if self.report:
             fit.report(data, self.report)
+        if self.observations:
+            from suora.cli.predictions import write_observations
+
+            with whole_file(self.observations) as handle:
+                write_observations(fit, data, handle)
+
+
+def require_csv(path: str, option: str) -> None:
+    if path.lower().endswith(_NOT_CSV):
+        raise BadParameter("rows are written as plain CSV, so name a .csv file.", param_hint=option)
 
 
 def _image_format(path: str) -> str:
@@ -103,17 +123,23 @@ def _identity(path: str | os.PathLike[str]) -> object:
     return status.st_dev, status.st_ino
 
 
-def as_json(fit: "Fit", holdout: "Mapping[str, Scores]") -> str:
+def as_json(fit: "Fit", holdout: "Mapping[str, Scores]", tables: Mapping[str, Any], notes: Sequence[str]) -> str:
     document: dict[str, object] = {
         "terms": _records(fit.terms_columns()),
         "overview": _records(fit.overview_columns())[0],
-        "notes": list(fit.notes),
+        "notes": [*fit.notes, *notes],
+        **{name: _records(columns) for name, columns in tables.items()},
     }
     if holdout:
         document["holdout"] = {
             part: {key: _json_value(vars(scores)[key]) for key in _SCORES} for part, scores in holdout.items()
         }
     return json.dumps(document, indent=2, allow_nan=False)
+
+
+def tables_as_json(tables: Mapping[str, Any], notes: Sequence[str]) -> str:
+    document = {**{name: _records(columns) for name, columns in tables.items()}, "notes": list(notes)}
+    return json.dumps(document, indent=2, allow_nan=False, default=str)
 
 
 def _records(columns: Mapping[str, Any]) -> list[dict[str, object]]:

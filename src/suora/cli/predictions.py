@@ -1,13 +1,15 @@
 """Predictions as CSV, a batch at a time, in which no cell can start a spreadsheet formula."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, BinaryIO
 
 import polars as pl
 
-from suora.data.batch import Verbatim
+from suora.data.batch import NO_ROLES, Verbatim
 from suora.errors import SuoraError, warn
+from suora.inference.results import Results
 from suora.views.text import plain
 
 # What a spreadsheet would evaluate (OWASP, "CSV Injection"), and the cells among those that are only numbers.
@@ -31,6 +33,21 @@ def write_predictions(batches: Iterable[tuple[Verbatim, Mapping[str, Any]]], han
         raise SuoraError("The data has no rows, so there is nothing to predict. Check the file.")
 
 
+def write_observations(fit: Results, data: Any, handle: BinaryIO) -> None:
+    """Each row as the file has it, with the columns of `Fit.observations`."""
+    from suora.inference.influence import observation_columns
+
+    columns = observation_columns(fit.design, fit.solution, fit.fitted_rows(data, None, NO_ROLES))
+
+    def batches() -> Iterator[tuple[Verbatim, dict[str, Any]]]:
+        start = 0
+        for batch in fit.design.open(data, None, fit.fitted_roles(NO_ROLES), verbatim=True).batches():
+            yield batch.verbatim, {name: values[start : start + batch.n_rows] for name, values in columns.items()}
+            start += batch.n_rows
+
+    write_predictions(batches(), handle)
+
+
 def _header(given: list[str], added: list[str]) -> list[str]:
     header = list(given)
     for name in added:
@@ -47,7 +64,7 @@ def _write_rows(columns: list[pl.Series], style: Verbatim, handle: BinaryIO) -> 
     frame = pl.DataFrame({str(position): _writable(column) for position, column in enumerate(columns)})
     # Polars writes to memory, so that a closed pipe or a full disk is Python's own OSError.
     buffer = io.BytesIO()
-    frame.with_columns(_defused(pl.col(pl.String))).write_csv(
+    frame.with_columns(_defused()).write_csv(
         buffer, include_header=False, separator=style.sep, decimal_comma=style.decimal == ","
     )
     content = buffer.getvalue()
@@ -66,7 +83,9 @@ def _writable(column: pl.Series) -> pl.Series:
     return column
 
 
-def _defused(text: pl.Expr) -> pl.Expr:
+@cache
+def _defused() -> pl.Expr:
     """An apostrophe makes a spreadsheet take the cell as text."""
+    text = pl.col(pl.String)
     harmless = ~text.str.contains(_FORMULA_START) | text.str.contains(_NUMBER)
     return pl.when(harmless).then(text).otherwise("'" + text)

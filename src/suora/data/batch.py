@@ -1,6 +1,7 @@
 """What a source of tables delivers: batches of the columns that a request names, each either numbers or labels."""
 
 import unicodedata
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -69,6 +70,28 @@ class Given(StrEnum):
     SECOND_CLUSTER = "the second cluster="
 
 
+class Computed(str, ABC):
+    """A column that is worked out from others. Its text is the expression, and its name in a batch."""
+
+    @property
+    @abstractmethod
+    def request(self) -> "Request":
+        """The columns that it reads."""
+
+    @property
+    @abstractmethod
+    def texts(self) -> Mapping[str, Collection[str]]:
+        """For each column that it compares with text, those texts."""
+
+    @abstractmethod
+    def values(self, batch: "Batch") -> NDArray[np.float64]:
+        """One for each row; NaN where an input is missing."""
+
+    @abstractmethod
+    def truth(self, batch: "Batch") -> NDArray[np.float64]:
+        """The same for a condition, which is 1 or 0."""
+
+
 class Roles(NamedTuple):
     """What weights, groups and excludes rows. A column is given as a name or as values; a batch has it by name."""
 
@@ -77,6 +100,7 @@ class Roles(NamedTuple):
     clusters: tuple[Any, ...] = ()
     excluded: tuple[RowName, ...] = ()
     is_part: bool = False  # whether the rows are only some of the data, and so may lack those that are excluded
+    where: Any = None  # a condition, which is `Computed` by the time that a source has it
 
     @property
     def weighting(self) -> tuple[Any, ...]:
@@ -84,7 +108,13 @@ class Roles(NamedTuple):
 
     @property
     def is_empty(self) -> bool:
-        return self.weights is None and self.counts is None and not self.clusters and not self.excluded
+        return (
+            self.weights is None
+            and self.counts is None
+            and not self.clusters
+            and not self.excluded
+            and self.where is None
+        )
 
     def map(self, function: Callable[[Any], Any]) -> "Roles":
         """With a function of each role that is filled."""
@@ -171,8 +201,8 @@ class Batch:
 
     def numbers(self, name: str) -> Numbers:
         """A column of `values` that is known to hold numbers or dates."""
-        column = self.values[name]
-        assert isinstance(column, Numbers)
+        if not isinstance(column := self.values.get(name), Numbers):
+            raise SuoraError(f"Column {shown(name)} holds text, where numbers are needed. Only compare it with text.")
         return column
 
     def categories(self, name: str) -> Labels:
@@ -248,9 +278,13 @@ def _labels(parts: Sequence[Labels]) -> Labels:
     return Labels(np.concatenate(codes), list(places), is_declared, bool(filled) and all(p.numeric for p in filled))
 
 
-def roles_of(weights: Any = None, counts: Any = None, cluster: Any = None, exclude: Any = None) -> Roles:
+def roles_of(
+    weights: Any = None, counts: Any = None, cluster: Any = None, exclude: Any = None, where: Any = None
+) -> Roles:
     """From the keywords of these names."""
-    return Roles(weights, counts, _groupings(cluster), row_names(exclude))
+    if not isinstance(where, str | None):
+        raise SuoraError(f'where is a condition as text, such as "year >= 2000", not this {type(where).__name__}.')
+    return Roles(weights, counts, _groupings(cluster), row_names(exclude), where=where)
 
 
 def row_names(exclude: Any) -> tuple[RowName, ...]:

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from suora.data.arrays import ArraySource, wrong_dimensions
-from suora.data.batch import Roles, RowName
+from suora.data.batch import NO_ROLES, Roles
 from suora.data.columns import is_a
 from suora.data.files import parts
 from suora.data.frames import make_table
-from suora.data.source import NO_ROWS, FilesOnCluster, Source, Subtotal, is_dask, naming
+from suora.data.source import NO_ROWS, FilesOnCluster, Matches, Source, Subtotal, is_dask, naming
 from suora.errors import SuoraError, missing_extra
 from suora.numerics.threads import pairwise_sum
 from suora.wording import Spelling, brief_notes, current_spelling, spelt
@@ -50,10 +50,12 @@ class DaskSource(Source):
             level = [delayed(_add)(*level[start : start + _FAN_IN]) for start in range(0, len(level), _FAN_IN)]
         subtotal: Subtotal = level[0].compute()
         self.notes, self.conventions = brief_notes(list(subtotal.notes)), subtotal.conventions
+        self.matches = subtotal.matches
         return replace(subtotal, notes=self.notes)
 
     def total(self, function: Callable[[Any], Result]) -> Result:
         total: Result | None = self.subtotal(function, "").total
+        self.matches.require_any(self.roles.where)
         if total is None:
             raise SuoraError(NO_ROWS)
         return total
@@ -63,12 +65,14 @@ class DaskSource(Source):
         from dask.base import compute
 
         notes: dict[str, None] = {}
+        matches = Matches()
         for partition, pieces in self._partitions:
             with naming(partition.name):
                 source = partition.open(*compute(*pieces))
                 yield from source.batches()
-            notes |= dict.fromkeys(source.notes)
-        self.notes = brief_notes(list(notes))
+            notes, matches = notes | dict.fromkeys(source.notes), matches + source.matches
+        self.notes, self.matches = brief_notes(list(notes)), matches
+        matches.require_any(self.roles.where)
 
 
 def _subtotal(function: Callable[[Any], Any], partition: "Partition", *pieces: Any) -> Subtotal:
@@ -109,7 +113,7 @@ class Partition:
 
     opener: Opener
     name: str
-    excluded: tuple[RowName, ...] = ()
+    roles: Roles = NO_ROLES  # only those that choose rows
     first_row: int = 0
     joined: tuple[int, ...] = ()  # the places of the other pieces that come as columns of the data
     spelling: Spelling | None = field(default_factory=current_spelling)
@@ -127,11 +131,11 @@ class Partition:
                     f"{label} has {_length(values):,} rows where the data has {_length(data):,}. Give both the same "
                     "partitions, or arrays whose chunk sizes are known: to_dask_array(lengths=True)."
                 )
-        roles = Roles(weights, counts, tuple(clusters), self.excluded, is_part=True)
+        roles = self.roles._replace(weights=weights, counts=counts, clusters=tuple(clusters), is_part=True)
         source = self.opener(data, y, roles)
         if self.first_row and isinstance(source, ArraySource):
             source.arrays = source.arrays._replace(first_row=self.first_row, index=None)
-            if self.excluded:
+            if roles.excluded:
                 source.exclude(roles)
         return source
 
@@ -162,14 +166,14 @@ def only_columns(data: Any, names: Collection[str]) -> Any:
 
 def partitions_of(opener: Opener, data: Any, y: Any, roles: Roles) -> list[tuple[Partition, tuple[Any, ...]]]:
     """Each partition with its pieces, which are yet to be computed."""
-    others = [y, roles.weights, roles.counts, *roles.clusters]
+    others, choosing = (
+        [y, roles.weights, roles.counts, *roles.clusters],
+        Roles(excluded=roles.excluded, where=roles.where),
+    )
     if isinstance(data, FilesOnCluster):
         if any(map(_has_rows, others)):
             raise SuoraError("Files on a cluster take their weights, counts and clusters from columns. Name those.")
-        return [
-            (Partition(opener, file.files[0].name, roles.excluded), (_held(file), *others))
-            for file in parts(data.files)
-        ]
+        return [(Partition(opener, file.files[0].name, choosing), (_held(file), *others)) for file in parts(data.files)]
     data, others = (
         _by_rows("X", data),
         [_by_rows(label, values) for label, values in zip(_LABELS, others, strict=False)],
@@ -198,7 +202,7 @@ def partitions_of(opener: Opener, data: Any, y: Any, roles: Roles) -> list[tuple
     # The rows of an array count on across its partitions; a frame's go by their labels.
     starts = repeat(0) if lengths is None or is_frame(data) else accumulate(lengths, initial=0)
     return [
-        (Partition(opener, f"partition {number}", roles.excluded, start, joined), pieces)
+        (Partition(opener, f"partition {number}", choosing, start, joined), pieces)
         for number, (pieces, start) in enumerate(zip(zip(own, *columns, strict=True), starts, strict=False))
     ]
 

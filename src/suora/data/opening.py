@@ -1,21 +1,22 @@
 """The one way in: any `data` as a `Source`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from suora.data.arrays import Arrays, ArraySource, as_matrix, as_vector, columns_of_frame, require_rows
-from suora.data.batch import NO_ROLES, Batch, Column, Given, Labels, Request, Roles
+from suora.data.batch import NO_ROLES, Batch, Column, Computed, Given, Labels, Request, Roles
 from suora.data.columns import UnusableColumn, is_a, is_on_device, to_host
 from suora.data.devices import ArrayDevice, device_matrix
 from suora.data.files.description import as_files, names_files
 from suora.data.frames import Frame, FrameSource, frame_of, is_table, shared_index, table_kind
 from suora.data.source import Source, TableSource, is_dask
 from suora.data.streams import LazySource, StreamSource, require_same_columns, running
-from suora.errors import SuoraError
+from suora.errors import SuoraError, UnknownColumn
 
 _DESCRIBED_ROWS = 1000
 
@@ -32,6 +33,8 @@ def open_table(data: Any, request: Request, roles: Roles = NO_ROLES, names: Mapp
         shared_index({"the data": data, **_by_keyword(roles)})
         roles, beside = _named_roles(roles)
         request |= _request_of(roles, is_given=False)
+        for computed in (role for role in (roles.weights, roles.where) if isinstance(role, Computed)):
+            request |= computed.request
     source = _table_source(
         as_files(data).excluding(roles.excluded) if roles.excluded and names_files(data) else data, request
     )
@@ -39,6 +42,19 @@ def open_table(data: Any, request: Request, roles: Roles = NO_ROLES, names: Mapp
     source.renames = renames = {written: actual for written, actual in names.items() if written != actual}
     source.roles, source.beside, source.kind = roles.map(lambda name: renames.get(name, name)), beside, table_kind(data)
     return source
+
+
+def has_column(data: Any, name: str) -> tuple[Any, bool]:
+    """The data, which must be used in place of a stream that was looked into, and whether it has a column."""
+    start = data
+    if isinstance(data, Iterator) and not names_files(data):
+        start = list(islice(data, 1))
+        data = chain(start, data)
+    try:
+        open_table(start, Request(unread=(name,)))
+    except UnknownColumn:
+        return data, False
+    return data, True
 
 
 def _table_source(data: Any, request: Request) -> TableSource:
@@ -74,7 +90,9 @@ def _named_roles(roles: Roles) -> tuple[Roles, Batch | None]:
 
 def _request_of(roles: Roles, is_given: bool) -> Request:
     """The columns of the roles that were given as values, or of the others."""
-    numbers = tuple(name for name in roles.weighting if isinstance(name, Given) == is_given)
+    numbers = tuple(
+        name for name in roles.weighting if isinstance(name, Given) == is_given and not isinstance(name, Computed)
+    )
     labels = tuple(name for name in roles.clusters if isinstance(name, Given) == is_given)
     return Request(numbers, labels, frozenset(numbers))
 
@@ -101,6 +119,8 @@ def _open_partition(
 def open_arrays(x: Any, y: Any, roles: Roles = NO_ROLES, names: tuple[str, ...] | None = None) -> Source:
     """Open X, and y if given. Of a data frame X, all columns are taken, or those `names`."""
     kind, device, index = "polars", None, None
+    if roles.where is not None:
+        raise SuoraError("A fit on arrays has no columns for where= to name. Index the arrays, or use a formula.")
     if not (type(x) is type(y) is np.ndarray and roles is NO_ROLES):
         index = shared_index({"X": x, "y": y, **_by_keyword(roles)})
     if type(x) is np.ndarray:

@@ -1,25 +1,88 @@
 """`Source`: any data as a sequence of batches, over which a function can be added up. Engines see nothing else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
 
-from suora.data.batch import NO_CONVENTIONS, NO_ROLES, Batch, Conventions, Roles, Selection, excluded_among, rows_of
+import numpy as np
+
+from suora.data.batch import (
+    NO_CONVENTIONS,
+    NO_ROLES,
+    Batch,
+    Computed,
+    Conventions,
+    Labels,
+    Numbers,
+    Roles,
+    Selection,
+    excluded_among,
+    label_text,
+    rows_of,
+)
 from suora.data.columns import kind_of
 from suora.errors import SuoraError
 from suora.numerics.threads import pairwise_sum
-from suora.wording import shown
+from suora.wording import counted, listed, near_miss, shorten, shown
 
 Result = TypeVar("Result")
 
+_LEVELS_KEPT = 30  # of a batch, for a hint
 NO_ROWS = "The data has no rows. Check that it is the right file or table."
 
 # File readers call this with the bytes done and the bytes in all, in the thread that asks for the batches.
 progress_listener: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress_listener", default=None)
+
+
+@dataclass(frozen=True)
+class Matches:
+    """What `where` has met: how many rows, and of each column of text, the levels that it names and a few others."""
+
+    n_rows: int = 0
+    n_true: int = 0
+    n_unknown: int = 0  # for a missing value
+    levels: Mapping[str, frozenset[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, batch: Batch, where: Computed, truth: Any) -> "Matches":
+        levels = {}
+        for name, sought in where.texts.items():
+            if isinstance(column := batch.values[name], Labels) and column.levels:
+                texts = list(map(label_text, column.levels))
+                levels[name] = frozenset(texts[:_LEVELS_KEPT]) | frozenset(sought).intersection(texts)
+        return cls(batch.n_rows, int(np.count_nonzero(truth == 1)), int(np.count_nonzero(np.isnan(truth))), levels)
+
+    def __add__(self, other: "Matches") -> "Matches":
+        levels = {**other.levels, **{name: own.union(other.levels.get(name, ())) for name, own in self.levels.items()}}
+        return Matches(self.n_rows + other.n_rows, self.n_true + other.n_true, self.n_unknown + other.n_unknown, levels)
+
+    def require_any(self, where: Computed | None) -> None:
+        """Refuse a condition that names a level which the data lacks, or that no row meets."""
+        if where is None:
+            return
+        for name, levels in self.levels.items():
+            if absent := [text for text in where.texts[name] if text not in levels]:
+                raise unknown_level(name, absent[0], sorted(levels))
+        if self.n_rows and not self.n_true:
+            raise SuoraError(f"There are no rows where {shown(where)}, among {self.n_rows:,}. Check the condition.")
+
+    def notes(self, where: Computed | None) -> tuple[str, ...]:
+        if where is None:
+            return ()
+        unknown = f", {self.n_unknown:,} of them as a value in the condition is missing" * bool(self.n_unknown)
+        left_out = f"{self.n_rows - self.n_true:,} of the data's {counted(self.n_rows, 'row')}"
+        return (f"Only rows where {shorten(where, 200)} are used. That leaves out {left_out}{unknown}.",)
+
+
+def unknown_level(column: str, text: str, levels: Sequence[str]) -> SuoraError:
+    hint = (
+        f"Did you mean {shown(near)}?" if (near := near_miss(text, levels)) else f"Its levels include {listed(levels)}."
+    )
+    return SuoraError(f"Column {shown(column)} has no level {shown(text)}. {hint}")
 
 
 class Source(ABC):
@@ -32,6 +95,7 @@ class Source(ABC):
     kind = "polars"  # of the tables that results come in
     notes: tuple[str, ...] = ()  # on the reading, where a `Caution` also warns; whole after one full pass
     conventions = NO_CONVENTIONS  # by which files were read; whole after one full pass
+    matches = Matches()  # whole after one full pass
     selection: Selection  # of a table: the columns that its request came to
 
     @abstractmethod
@@ -48,12 +112,13 @@ class Source(ABC):
     def subtotal(self, function: Callable[[Any], Any], where: str) -> "Subtotal":
         """`total` for a source that is one piece, called `where`, of larger data. It may have no batches."""
         subtotals = (Subtotal.of_batch(function, where, batch) for batch in self.batches())
-        return replace(pairwise_sum(chain([Subtotal()], subtotals)), notes=self.notes, conventions=self.conventions)
+        subtotal = pairwise_sum(chain([Subtotal()], subtotals))
+        return replace(subtotal, notes=self.notes, conventions=self.conventions, matches=self.matches)
 
     def holding(self, batches: Iterable[Any] | None = None) -> "HeldSource":
         """A source like this one with all its batches in memory, or with other ones."""
         held = list(self.batches() if batches is None else batches)
-        return HeldSource(held, self.notes, self.roles, self.kind, self.conventions)
+        return HeldSource(held, self.notes, self.roles, self.kind, self.conventions, self.matches)
 
     def require_repeatable(self, purpose: str) -> None:
         if not self.repeatable:
@@ -72,6 +137,7 @@ class HeldSource(Source):
     roles: Roles = NO_ROLES
     kind: str = "polars"
     conventions: Conventions = field(default_factory=dict)
+    matches: Matches = field(default_factory=Matches)
 
     def batches(self) -> Iterator[Any]:
         return iter(self.held)
@@ -90,10 +156,12 @@ class TableSource(Source):
 
     def batches(self) -> Iterator[Batch]:
         batches = self.read()
-        if self.renames or not self.roles.is_empty:
-            batches = map(self._labelled, batches)
         if self.roles.excluded and not self.excludes_lines:
             batches = self._marked(batches)
+        if self.roles.where is not None:
+            batches = self._selected(batches, self.roles.where)
+        if self.renames or not self.roles.is_empty:
+            batches = map(self._labelled, batches)
         return batches if self.beside is None else _joined(batches, self.beside)
 
     def _marked(self, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -106,8 +174,18 @@ class TableSource(Source):
             yield replace(batch, excluded=excluded_among(rows, self.roles._replace(is_part=True)))
         excluded_among(range(start), self.roles)
 
+    def _selected(self, batches: Iterator[Batch], where: Computed) -> Iterator[Batch]:
+        matches = Matches()
+        for batch in batches:
+            matches += Matches.of(batch, where, truth := where.truth(batch))
+            yield replace(batch, excluded=truth != 1 if batch.excluded is None else batch.excluded | (truth != 1))
+        self.matches = matches
+        matches.require_any(None if self.roles.is_part else where)
+
     def _labelled(self, batch: Batch) -> Batch:
         values = {self.renames.get(name, name): column for name, column in batch.values.items()}
+        if isinstance(weights := self.roles.weights, Computed):
+            values[weights] = Numbers(weights.values(batch))
         labels = {self.renames.get(name, name): column for name, column in batch.labels.items()}
         return replace(batch, values=values, labels=labels, roles=self.roles)
 
@@ -149,6 +227,7 @@ class Subtotal:
     kinds: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # what each column holds, and where it first did
     notes: tuple[str, ...] = ()
     conventions: Conventions = field(default_factory=dict)
+    matches: Matches = field(default_factory=Matches)
 
     @classmethod
     def of_batch(cls, function: Callable[[Any], Any], where: str, batch: Any) -> "Subtotal":
@@ -173,7 +252,7 @@ class Subtotal:
             where = other.kinds.get(name, ("", "a later part"))[1]
             conventions[name] = conventions.get(name, later).joined(later, shown(name), where)
         notes = tuple(dict.fromkeys(self.notes + other.notes))
-        return Subtotal(total, {**other.kinds, **self.kinds}, notes, conventions)
+        return Subtotal(total, {**other.kinds, **self.kinds}, notes, conventions, self.matches + other.matches)
 
 
 @contextmanager

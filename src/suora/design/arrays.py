@@ -102,6 +102,9 @@ class ArrayDesign(Design):
     def matrix(self, arrays: Arrays, with_response: bool = True) -> DesignMatrix:
         return _matrix_of(arrays).use(self)
 
+    def unlearned(self) -> Design:
+        return ArrayDesign(self.intercept)
+
     def apart_from_weights(self, arrays: Arrays) -> tuple[Arrays, Real | None]:
         if arrays.weights is not None:
             check_weights("weights", to_host(arrays.weights), arrays.locate, False)

@@ -135,8 +135,20 @@ class Design(Basis):
         """With the means and deviations that `center` and `scale` need, which take passes of their own."""
         return self
 
+    @abstractmethod
+    def unlearned(self) -> "Design":
+        """The model alone, but for its means and knots, to be fitted to the same rows again."""
+
     def require_fittable(self, n: int) -> None:
         """Refuse a learned design that `n` observations cannot be fitted to."""
+
+    def past_data(self, matrix: DesignMatrix) -> list[str]:
+        """A phrase for each B-spline that some rows take beyond the fitted data."""
+        return []
+
+    def original_scale(self) -> Callable[[Floats], Floats]:
+        """The function that undoes any transformation of the response."""
+        return lambda values: values
 
     def centres_of_slopes(self) -> Floats | None:
         """The typical value of each slope's column, if those are the columns of X as they are."""

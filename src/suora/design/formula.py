@@ -2,25 +2,27 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import product as cartesian
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
-from suora.data.batch import NO_ROLES, Batch, Column, Conventions, Labels, Numbers, Request, Roles
+from suora.data.batch import NO_ROLES, Batch, Column, Computed, Conventions, Labels, Numbers, Request, Roles
 from suora.data.columns import missing_rows, no_labels, ticks_of
 from suora.data.opening import open_table
-from suora.data.source import Source
+from suora.data.source import Source, unknown_level
+from suora.design.computed import with_computed
 from suora.design.contrasts import Levels, refuse_identifier
 from suora.design.design import Design, ModelColumn, beside_intercept, check_weights
 from suora.design.polynomials import Polynomial, one_lower, product, scaled, substitute, top
 from suora.design.spec import Contrast, ModelSpec, Powers, model_spec, require_within_limit
+from suora.design.splines import given_knots, placed_knots
 from suora.design.table_matrix import ALL_ROWS, FormulaMatrix, RowsInUse, rows_in_use, seems_complete
-from suora.design.transforms import Evaluator, Learned, Spread
+from suora.design.transforms import Evaluator, Learned, Spread, inverse_of
 from suora.errors import SuoraError
 from suora.formula.terms import expand, parse
 from suora.formula.tree import (
@@ -29,9 +31,12 @@ from suora.formula.tree import (
     Factor,
     Formula,
     Name,
+    Spline,
     Term,
     bare_names,
     columns_of,
+    compared_texts,
+    splines_of,
     standardised_calls,
     standardised_within,
 )
@@ -48,6 +53,7 @@ from suora.wording import INTERCEPT, shown
 _SMALL_LEVEL = 30
 _FORM_ERROR = 1e-7
 _ROWS_FOR_LEVELS, _SWAMPING = 500, 30
+_LONGEST_RANGED_LINE = 65_536
 _FEWEST_UNSCREENED = 200_000
 _MOST_LEVELS_UNCHECKED = 3000  # in one batch; the moments of more would be too large to build and then refuse
 
@@ -55,17 +61,26 @@ _Numbers = frozenset[tuple[Expression, int]]  # the inputs that a column multipl
 
 
 def open_formula(
-    text: str, data: Any, roles: Roles = NO_ROLES, also: Request | None = None
+    text: str, data: Any, roles: Roles = NO_ROLES, also: Request | None = None, may_hold: bool = True
 ) -> tuple[Source, "FormulaDesign"]:
     """Open `data` for a formula. The columns of `also` are read too, and stay out of its `.`."""
     parsed = parse(text)
+    data, roles = with_computed(data, roles)
     source = open_table(data, parsed.request if also is None else parsed.request | also, roles)
     names, order = source.selection.names, []
     if parsed.request.rest:
         mentioned = {names[name] for name in (*parsed.request.values, *parsed.request.labels, *parsed.request.unread)}
+        computed = (role for role in (roles.weights, roles.where) if isinstance(role, Computed))
+        mentioned |= {names[name] for role in computed for name in role.request.values}.difference(
+            (*source.roles.weighting, *source.roles.clusters),
+            (names[name] for name in (*also.values, *also.labels)) if also else (),
+        )
         apart = set(names.values()) - mentioned
         order = [name for name in source.selection.order if name not in apart]
-    return source, FormulaDesign(expand(parsed, names, order))
+    formula = expand(parsed, names, order)
+    if may_hold and not source.repeatable and not all(map(given_knots, splines_of(formula))):
+        source = source.holding()  # the knots come from all the rows, which are then needed again
+    return source, FormulaDesign(formula)
 
 
 @dataclass(eq=False)
@@ -77,12 +92,13 @@ class FormulaDesign(Design):
     levels: tuple[Levels, ...] = ()
     dates: tuple[str, ...] = ()
     conventions: Conventions = field(default_factory=dict)
+    ranges: Mapping[Expression, tuple[float, float]] = field(default_factory=dict)  # of those `ranged`, where known
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FormulaDesign, tuple(vars(self)[each.name] for each in fields(self))
 
     def take(self, problems: Problems) -> Self:
-        return replace(self, learned=take(self.learned, problems), shifts=take(self.shifts, problems))
+        return replace(self, learned=take(self.learned, problems), shifts=take(self.shifts, problems), ranges={})
 
     @cached_property
     def spec(self) -> ModelSpec:
@@ -175,7 +191,55 @@ class FormulaDesign(Design):
                 if not learned[call][1]:
                     raise SuoraError(f"{label_of(call)} is undefined, as its values do not vary. Leave the term out.")
             design, pending = replace(design, learned=learned), [call for call in pending if call not in learned]
-        return design
+        if not (splines := splines_of(self.formula)):
+            return design
+        knots = {spline: given_knots(spline) for spline in splines}
+        if unplaced := [spline for spline in splines if not knots[spline]]:
+            if not (parts := source.total(partial(design._arguments, unplaced))):
+                raise SuoraError(
+                    f"No rows are left to place the knots of {label_of(unplaced[0])}. Check the missing values."
+                )
+            counts, *arguments = (
+                None if each[0] is None else np.concatenate(each) for each in zip(*parts, strict=True)
+            )
+            knots |= {
+                spline: placed_knots(spline, cast(Floats, values), counts)
+                for spline, values in zip(unplaced, arguments, strict=True)
+            }
+        return replace(design, learned={**design.learned, **cast(Learned, knots)})
+
+    @np.errstate(all="ignore")
+    def _arguments(self, splines: list[Spline], batch: Batch) -> list[tuple[Floats | None, ...]]:
+        """The counts of the rows in use and the splines' arguments there, in a list, as lists add up."""
+        rows = self.typed(batch).screened(batch)
+        evaluator = Evaluator(batch, rows.kept, self.learned)
+        return [(rows.counts, *(evaluator.values(each.argument, slice(None)) for each in splines))] * bool(
+            evaluator.n_rows
+        )
+
+    @cached_property
+    def ranged(self) -> list[Expression]:
+        """What the range is kept of: the arguments of splines, and the column of a curve in one predictor."""
+        lone = (
+            [Name(name) for name in self.numeric_columns] if len(self.numeric_columns) == 1 and not self.factors else []
+        )
+        return list(dict.fromkeys((*lone, *(spline.argument for spline in splines_of(self.formula)))))
+
+    def past_data(self, matrix: DesignMatrix) -> list[str]:
+        evaluator, past = cast(FormulaMatrix, matrix).evaluator, []
+        for spline, knots in self.learned.items():
+            if isinstance(spline, Spline) and spline.function == "bs" and matrix.n_rows:
+                values, (low, high) = (
+                    evaluator.values(spline.argument, slice(None)),
+                    self.ranges.get(spline.argument, (knots[0], knots[-1])),
+                )
+                past += [f"{label_of(spline)} was fitted from {low:.15g} to {high:.15g}"] * bool(
+                    values.min() < low or values.max() > high
+                )
+        return past
+
+    def original_scale(self) -> Callable[[Floats], Floats]:
+        return inverse_of(self.formula.response, self.learned)
 
     def _spreads(self, calls: list[Call], batch: Batch) -> Sums:
         rows = self.typed(batch).screened(batch)
@@ -190,8 +254,11 @@ class FormulaDesign(Design):
 
     def typed(self, batch: Batch) -> Self:
         """Knowing which of the batch's columns hold text, and which dates."""
-        text = frozenset(name for name in bare_names(self.formula) if isinstance(batch.values[name], Labels))
+        text = frozenset(name for name in _may_be_text(self.formula) if not isinstance(batch.values.get(name), Numbers))
         dates = tuple(name for name, column in batch.values.items() if ticks_of(column))
+        if dates:
+            used = {name for variable in self.formula.variables for name in columns_of(variable)}
+            dates = tuple(name for name in dates if name in used)
         return type(self)(self.formula, self.learned, text, dates=dates)
 
     def _used_columns(self, batch: Batch, with_response: bool = True) -> list[tuple[str, Column]]:
@@ -202,7 +269,8 @@ class FormulaDesign(Design):
     def _request(self, with_response: bool) -> Request:
         numbers = self.numeric_columns
         if with_response:
-            numbers = tuple(dict.fromkeys((*numbers, *columns_of(self.formula.response))))
+            own = (name for name in columns_of(self.formula.response) if name not in self.text_columns)
+            numbers = tuple(dict.fromkeys((*numbers, *own)))
         return Request(numbers, tuple(dict.fromkeys(factor.column for factor in self.factors)), frozenset(numbers))
 
     def screened(self, batch: Batch) -> RowsInUse:
@@ -229,6 +297,12 @@ class FormulaDesign(Design):
                 # All levels share one shift, which would swamp a level whose values are far smaller.
                 if np.count_nonzero(sizes * _SWAMPING < abs(design.shifts.centres[index])) > 1:
                     design.shifts.centres[index] = 0.0
+            # A straight line needs its range only for a warning, which is not worth a pass over a long batch.
+            if evaluator.n_rows and (
+                evaluator.n_rows <= _LONGEST_RANGED_LINE or spec.inputs[:-1] != tuple(design.ranged) or spec.degree > 1
+            ):
+                values = ((each, evaluator.values(each, slice(None))) for each in design.ranged)
+                design.ranges = {each: (float(own.min()), float(own.max())) for each, own in values}
         design.levels = tuple(self._levels(factor, evaluator) for factor in spec.factors)
         return design._matrix(evaluator, rows, True)
 
@@ -242,25 +316,41 @@ class FormulaDesign(Design):
 
     def require_fittable(self, n: int) -> None:
         for factor, levels in zip(self.factors, self.levels, strict=True):
-            refuse_identifier(self.formula, factor.column, len(levels.texts), n)
+            if any(Name(factor.column) in term or factor in term for term in self.formula.terms):
+                refuse_identifier(self.formula, factor.column, len(levels.texts), n)
+        for name, text in (
+            (pair for variable in self.formula.variables for pair in compared_texts(variable)) if self.factors else ()
+        ):
+            if name in self.text_columns and text not in self.factor_levels[name]:
+                raise unknown_level(name, text, self.factor_levels[name])
         if not self.names:
             raise SuoraError("The model has no columns, as each of its factors has one level. Add a term.")
 
     def with_levels_of(self, other: Self) -> Self:
         levels = tuple(mine.merged(theirs) for mine, theirs in zip(self.levels, other.levels, strict=True))
-        design = replace(self, levels=levels)
+        pairs = ((each, own, other.ranges[each]) for each, own in self.ranges.items() if each in other.ranges)
+        design = replace(self, levels=levels, ranges={each: (min(a[0], b[0]), max(a[1], b[1])) for each, a, b in pairs})
         require_within_limit(design.n_basis, "its terms and their factors' levels")
         return design
 
     # New rows.
 
     def open(
-        self, data: Any, y: Any = None, roles: Roles = NO_ROLES, with_response: bool = True, verbatim: bool = False
+        self,
+        data: Any,
+        y: Any = None,
+        roles: Roles = NO_ROLES,
+        with_response: bool = True,
+        verbatim: bool = False,
+        labels: tuple[str, ...] = (),
     ) -> Source:
+        """`labels` are further columns, to group the rows by."""
         if y is not None:
             raise SuoraError(f"This fit finds its response, {self.response}, in the data. Leave y out.")
         request = self._request(with_response)
+        request = request | Request(labels=labels) if labels else request
         request = replace(request, verbatim=verbatim, every_record=not with_response, conventions=self.conventions)
+        data, roles = with_computed(data, roles)
         return open_table(data, request, roles, {})
 
     def matrix(self, batch: Batch, with_response: bool = True) -> FormulaMatrix:
@@ -277,6 +367,9 @@ class FormulaDesign(Design):
                 _require_no_values(name, column, name in self.dates)
         rows = rows_in_use(batch, columns)
         return self._matrix(Evaluator(batch, rows.kept, self.learned), rows, with_response)
+
+    def unlearned(self) -> Design:
+        return FormulaDesign(self.formula, self.learned)
 
     def apart_from_weights(self, batch: Batch) -> tuple[Batch, Floats | None]:
         if (name := batch.roles.weights) is None:
@@ -307,7 +400,7 @@ class FormulaDesign(Design):
         return tuple(cells)
 
     def batch_of(self, numbers: Mapping[str, Floats], codes: Mapping[str, Any]) -> Batch:
-        n_rows, levels = max(np.size(values) for values in (*numbers.values(), *codes.values())), self.factor_levels
+        n_rows, levels = max(np.size(values) for values in (*numbers.values(), *codes.values(), 0)), self.factor_levels
         labels = {name: Labels(np.broadcast_to(code, n_rows), levels[name]) for name, code in codes.items()}
         columns = {name: Numbers(values, None, 1 if name in self.dates else None) for name, values in numbers.items()}
         return Batch(n_rows, columns, labels, str)
@@ -326,6 +419,8 @@ class FormulaDesign(Design):
             "text_columns": sorted(self.text_columns),
             "standardised": [self.learned[call] for call in standardised_calls(self.formula)],
             "levels": [levels.texts for levels in self.levels],
+            **({"knots": [self.learned[each] for each in splines]} if (splines := splines_of(self.formula)) else {}),
+            **({"ranges": [self.ranges[each] for each in self.ranged]} if self.ranges else {}),
         }
 
     # The basis.
@@ -427,7 +522,7 @@ class FormulaDesign(Design):
             yield tuple(crossing), cell, sign
 
     @cached_property
-    def _derivatives(self) -> tuple[Indices, Indices, Indices]:
+    def derivatives(self) -> tuple[Indices, Indices, Indices]:
         """Each time that an input occurs in a basis column: the input, the column, and the column without it."""
         occurrences = [
             (index, *pair)
@@ -441,13 +536,13 @@ class FormulaDesign(Design):
     def rounding(self, sizes: Floats, relative: Floats) -> Floats:
         if self.spec.is_linear:
             return super().rounding(sizes, relative)
-        inputs, own, without = self._derivatives
+        inputs, own, without = self.derivatives
         moved = np.zeros(sizes.shape)
         np.add.at(moved, own, relative[inputs] * (np.abs(self.shifts.offsets)[inputs] * sizes[without] + sizes[own]))
         return moved
 
     def row_rounding(self, weights: Floats, relative: Floats) -> Floats:
-        inputs, own, without = self._derivatives
+        inputs, own, without = self.derivatives
         carried, moved = relative[inputs] * weights[own], np.zeros(weights.shape)
         np.add.at(moved, own, carried)
         np.add.at(moved, without, carried * np.abs(self.shifts.offsets)[inputs])
@@ -461,7 +556,7 @@ class FormulaDesign(Design):
         loose = super().sensitivity(combination, gram, norms, relative)
         if self.spec.degree < 2 and not self.spec.inputs_by_level:
             return loose
-        inputs, own, without = self._derivatives
+        inputs, own, without = self.derivatives
         total: Scalar = 0.0
         for index in np.flatnonzero(in_any_problem(relative > 0)).tolist():
             here = inputs == index
@@ -509,7 +604,7 @@ class FormulaDesign(Design):
 
     def spans(self, other: Design) -> bool:
         """As `g / x` holds `x`. Whether it holds the other's constant is not asked."""
-        if not isinstance(other, FormulaDesign):
+        if not isinstance(other, FormulaDesign) or self.formula.offsets != other.formula.offsets:
             return False
         spanned: list[tuple[_Numbers, frozenset[str]]] = [(frozenset(), frozenset())] if self.has_intercept else []
 
@@ -539,6 +634,11 @@ class FormulaDesign(Design):
                 monomials = sorted(polynomial, key=len, reverse=True)
                 found = [frozenset(Counter(spec.inputs[index] for index in each).items()) for each in monomials]
                 yield found, frozenset(contrasts), [name for name, part in contrasts.items() if not part.all_levels]
+
+
+@lru_cache(maxsize=128)
+def _may_be_text(formula: Formula) -> set[str]:
+    return bare_names(formula) | {name for variable in formula.variables for name, _ in compared_texts(variable)}
 
 
 def _require_no_values(name: str, column: Numbers, wants_dates: bool) -> None:

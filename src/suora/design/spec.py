@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
-from itertools import combinations
+from functools import cached_property, lru_cache, partial, reduce
+from itertools import chain, combinations
+from itertools import product as cartesian
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +28,8 @@ from suora.formula.tree import (
     Formula,
     Name,
     Poly,
+    Spline,
+    SplineColumn,
     Term,
     Variable,
     columns_of,
@@ -55,6 +59,8 @@ class ModelSpec:
     terms: tuple[tuple[Contrast | Powers, ...], ...]
     monomials: tuple[Monomial, ...]  # the dense basis: the constant, the products with all their divisors, the response
     cells: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]  # crossed factors, and the dense columns they multiply
+    offset: Expression | None  # the sum of the offsets, which the last input has taken from the response
+    numeric_columns: tuple[str, ...]  # those of the predictors and the offsets
 
     @cached_property
     def places(self) -> dict[Monomial, int]:
@@ -69,11 +75,6 @@ class ModelSpec:
         return not self.factors and polynomials == [[{(index,): 1}] for index in range(len(self.inputs) - 1)]
 
     @cached_property
-    def numeric_columns(self) -> tuple[str, ...]:
-        """Those of the predictors."""
-        return tuple(dict.fromkeys(name for expression in self.inputs[:-1] for name in columns_of(expression)))
-
-    @cached_property
     def inputs_by_level(self) -> set[int]:
         """The inputs that interact with a factor."""
         return {index for _, multiplies in self.cells for dense in multiplies for index in self.monomials[dense]}
@@ -85,13 +86,13 @@ class ModelSpec:
 
 def model_spec(formula: Formula, text_columns: frozenset[str], learned: Learned) -> ModelSpec:
     """`text_columns` are the columns that are factors without `C()`."""
-    is_batch = any(isinstance(mean, np.ndarray) for mean, _ in learned.values())
+    is_batch = any(isinstance(figures[0], np.ndarray) for figures in learned.values())
     return (_model_spec.__wrapped__ if is_batch else _model_spec)(formula, text_columns, tuple(learned.items()))
 
 
 @lru_cache(maxsize=128)
 def _model_spec(
-    formula: Formula, text_columns: frozenset[str], learned: tuple[tuple[Call, tuple[float, float]], ...]
+    formula: Formula, text_columns: frozenset[str], learned: tuple[tuple[Any, tuple[float, ...]], ...]
 ) -> ModelSpec:
     algebra = _Algebra(dict(learned))
     factors: dict[Factor, int] = {}
@@ -115,8 +116,15 @@ def _model_spec(
             elif not isinstance(variable, Factor):
                 parts.append(algebra.powers(variable))
         terms.append(tuple(parts))
-    inputs = (*algebra.inputs, formula.response)
-    return ModelSpec(inputs, tuple(factors), tuple(terms), *_basis(terms, len(inputs) - 1))
+    offset = reduce(partial(Arithmetic, "+"), formula.offsets) if formula.offsets else None
+    inputs = (*algebra.inputs, formula.response if offset is None else Arithmetic("-", formula.response, offset))
+    read = dict.fromkeys(name for expression in (*inputs[:-1], *formula.offsets) for name in columns_of(expression))
+    # A column that is only compared with text is a factor without a term, so that its levels are known.
+    for name in (*read, *columns_of(formula.response)) if text_columns else ():
+        if name in text_columns and all(factor.column != name for factor in factors):
+            factors[Factor(name)] = len(factors)
+    numeric_columns = tuple(name for name in read if name not in text_columns)
+    return ModelSpec(inputs, tuple(factors), tuple(terms), *_basis(terms, len(inputs) - 1), offset, numeric_columns)
 
 
 def _has_margin(term: Term, factor: Variable, earlier: Iterable[Term]) -> bool:
@@ -130,13 +138,21 @@ def _basis(
 ) -> tuple[tuple[Monomial, ...], tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]]:
     crossings: dict[tuple[int, ...], set[Monomial]] = {(): {()}}
     for term in terms:
-        highest = tuple(sorted(index for part in term if not isinstance(part, Contrast) for index in top(part[-1][1])))
+        highest = [_highest(part) for part in term if not isinstance(part, Contrast)]
+        require_within_limit(math.prod(map(len, highest)))
         for crossing in _crossings([part for part in term if isinstance(part, Contrast)]):
-            _add_divisors(highest, crossings.setdefault(crossing, set()))
+            for monomials in cartesian(*highest):
+                _add_divisors(tuple(sorted(chain(*monomials))), crossings.setdefault(crossing, set()))
     dense = sorted(set().union(*crossings.values()), key=lambda monomial: (len(monomial), monomial))
     places = {monomial: place for place, monomial in enumerate(dense)}
     cells = tuple((crossing, tuple(sorted(map(places.__getitem__, used)))) for crossing, used in crossings.items())
     return (*dense, (response,)), cells[1:]
+
+
+def _highest(powers: Powers) -> list[Monomial]:
+    """The monomials that all others divide: the last power of a polynomial, or each column of a spline."""
+    *others, last = (top(polynomial) for _, polynomial in powers)
+    return [*(monomial for monomial in others if not set(monomial) <= set(last)), last]
 
 
 def _crossings(contrasts: list[Contrast]) -> Iterator[tuple[int, ...]]:
@@ -179,7 +195,10 @@ class _Algebra:
         self.learned = learned
         self.inputs: dict[Expression, int] = {}
 
-    def powers(self, variable: Expression | Poly) -> Powers:
+    def powers(self, variable: Expression | Poly | Spline) -> Powers:
+        if isinstance(variable, Spline):
+            columns = (SplineColumn(variable, index) for index in range(variable.n_columns))
+            return tuple((label_of(column), self._polynomial(column)) for column in columns)
         if not isinstance(variable, Poly):
             return ((label_of(variable), self._polynomial(variable)),)
         degrees = range(2, variable.degree + 1)

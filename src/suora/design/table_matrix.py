@@ -140,15 +140,20 @@ class FormulaMatrix(DesignMatrix):
     def block(self, span: slice, exact: bool = False) -> Block:
         inputs, centres = self.spec.inputs, self.basis.shifts.centres.tolist()
 
+        evaluator = replace(self.evaluator) if self.evaluator.learned else self.evaluator  # threads share no columns
+
         def shift(target: Real, index: int) -> None:
             if self._with_response or index < len(inputs) - 1:
-                self.evaluator.shift_into(target, inputs[index], span, centres[index])
+                evaluator.shift_into(target, inputs[index], span, centres[index])
             else:
                 target[...] = 0.0
 
         values = allocated((self.n_dense, len(range(self.n_rows)[span])), exact)
         fill_products(values, self.spec, self.basis.shifts, shift)
         return Block(values, tuple(cells.at(span) for cells in self.cells))
+
+    def offsets(self, span: slice) -> Floats | None:
+        return None if self.spec.offset is None else self.evaluator.values(self.spec.offset, span)
 
     def inexact_inputs(self) -> Mask:
         return np.array(list(map(self.evaluator.is_inexact, self.spec.inputs)))

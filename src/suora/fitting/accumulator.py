@@ -6,17 +6,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
-from suora.data.batch import NO_ROLES, Roles
+from suora.data.batch import NO_ROLES, Roles, roles_of
 from suora.data.frames import frame_of
 from suora.data.source import HeldSource, Subtotal, is_dask, naming
 from suora.data.streams import require_same_columns
 from suora.design.formula import FormulaDesign, open_formula
+from suora.design.splines import knots_around
 from suora.errors import SuoraError, announce
 from suora.fitting.fit import Fit, fit_moments
 from suora.fitting.options import passed_options
 from suora.fitting.passes import one_pass_moments
 from suora.formula.terms import expand, parse
-from suora.formula.tree import Formula, standardised_calls
+from suora.formula.tree import Formula, splines_of, standardised_calls
 from suora.formula.unparse import label_of, unparse
 from suora.wording import brief_notes, shown
 
@@ -56,10 +57,12 @@ class _Held:
 class Accumulator:
     """The moments of the batches seen so far. It holds no rows, and can be pickled, merged and fitted at any time.
 
-    `weights` and `counts` name columns of the batches.
+    `weights` and `counts` name columns of the batches. `weights` and `where` may be expressions, as in `suora.fit`.
     """
 
-    def __init__(self, formula: str, *, weights: str | None = None, counts: str | None = None) -> None:
+    def __init__(
+        self, formula: str, *, weights: str | None = None, counts: str | None = None, where: str | None = None
+    ) -> None:
         parsed = parse(formula)
         if not (isinstance(weights, str | None) and isinstance(counts, str | None)):
             raise SuoraError("An accumulator takes its weights and counts from each batch. Give a column's name.")
@@ -68,7 +71,10 @@ class Accumulator:
                 f"{label_of(calls[0])} needs the mean of all the rows, but an accumulator sees each batch once. "
                 "Drop it, or write the numbers in, as in I((x - 10) / 2). Accuracy does not depend on centring."
             )
+        for spline in splines_of(expand(parsed, {}, ["`.`"])):
+            knots_around(spline)
         self._formula, self._weights, self._counts = formula, weights, counts
+        self._where = roles_of(where=where).where
         self._held = _Held()
 
     @property
@@ -92,9 +98,15 @@ class Accumulator:
         if columns and held.columns:
             require_same_columns(columns, held.columns, where)
         with naming(where):
-            source, design = open_formula(self._formula, batch, Roles(self._weights, self._counts))
+            source, design = open_formula(
+                self._formula,
+                batch,
+                Roles(self._weights, self._counts, is_part=True, where=self._where),
+                may_hold=False,
+            )
             if held.formula and _unordered(design.formula) == _unordered(held.formula):
                 design = FormulaDesign(held.formula)
+            design.learned = {spline: knots_around(spline) for spline in splines_of(design.formula)}
             subtotal = source.subtotal(partial(one_pass_moments, design), where)
         return self._add(_Held(design.formula, source.roles, columns, source.kind, subtotal, 1), where)
 
@@ -118,8 +130,10 @@ class Accumulator:
             )
         if held.subtotal.total is None:
             raise SuoraError("The accumulator has no rows yet. Call update with a batch first.")
+        notes, matches = brief_notes(list(held.subtotal.notes)), held.subtotal.matches
+        matches.require_any(held.roles.where)
         source = HeldSource(
-            [], brief_notes(list(held.subtotal.notes)), held.roles, held.kind, held.subtotal.conventions
+            [], notes, held.roles._replace(is_part=False), held.kind, held.subtotal.conventions, matches
         )
         fitted = fit_moments(held.subtotal.total, source, options)
         announce(fitted.notes)
@@ -131,10 +145,10 @@ class Accumulator:
         return self
 
     def _model(self) -> tuple[Any, ...]:
-        return expand(parse(self._formula), {}, ["`.`"]), self._weights, self._counts
+        return expand(parse(self._formula), {}, ["`.`"]), self._weights, self._counts, self._where
 
     def _call(self) -> str:
-        named = (("weights", self._weights), ("counts", self._counts))
+        named = (("weights", self._weights), ("counts", self._counts), ("where", self._where))
         return f"Accumulator({self._formula!r}{''.join(f', {key}={name!r}' for key, name in named if name)})"
 
     def __repr__(self) -> str:
@@ -143,7 +157,7 @@ class Accumulator:
 
 def _unordered(formula: Formula) -> tuple[Any, ...]:
     """A model, but for the order in which a batch's columns fill the dot."""
-    return formula.response, set(map(frozenset, formula.terms))
+    return formula.response, formula.offsets, set(map(frozenset, formula.terms))
 
 
 def _columns_only(batch: Any) -> Any:

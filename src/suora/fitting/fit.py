@@ -15,10 +15,11 @@ from suora.design.arrays import ArrayDesign
 from suora.design.design import Design
 from suora.errors import SuoraError, UnknownAttribute, UnknownKeyword, announce
 from suora.fitting.notes import data_notes, solution_notes
-from suora.fitting.options import DEFAULTS, Options, checked_options
+from suora.fitting.options import DEFAULTS, METHODS, Options, checked_options
 from suora.fitting.passes import Passes, only_solution, require_fittable, solutions_of, solutions_of_moments
-from suora.inference.prediction import Scores, interval_of, predict, predict_interval, score_source
+from suora.inference.prediction import Scores, interval_of, predict, predict_interval, residuals_of, score_source
 from suora.inference.results import Results
+from suora.numerics.double_double import Floats
 from suora.numerics.moments import Moments
 from suora.numerics.solution import Method, Solution
 
@@ -62,14 +63,17 @@ class Fit(Results):
     Most of what it can do is loaded when it is first used, so that a program pays only for what it calls.
     """
 
-    def predict(self, data: Any, **unknown: Never) -> Any:
-        """One fitted value for each row; NaN where an input is missing or the row breaks an aliased relation."""
+    def predict(self, data: Any, *, original_scale: bool = False, **unknown: Never) -> Any:
+        """One fitted value for each row; NaN where an input is missing or the row breaks an aliased relation.
+
+        `original_scale` undoes a transformation of the response, such as its logarithm. The result is then a median.
+        """
         if unknown:
             raise UnknownKeyword(
                 f"predict takes no {next(iter(unknown))}=. For intervals, call "
                 'fit.predict_interval(data, kind="prediction", level=0.95), or kind="confidence" for the mean.'
             )
-        return predict(self, data)
+        return predict(self, data, original_scale)
 
     def predict_interval(
         self,
@@ -78,25 +82,42 @@ class Fit(Results):
         level: float = 0.95,
         *,
         weights: Any = None,
+        original_scale: bool = False,
     ) -> Any:
         """A table of `fitted`, `lower` and `upper`: for a new observation, or for the mean.
 
         `weights` are those of the new rows. By default a weighted fit finds them in `data` as it found its own.
         """
-        return predict_interval(self, data, interval_of(self, kind, level, weights))
+        return predict_interval(self, data, interval_of(self, kind, level, weights), original_scale)
 
     def score(self, data: Any, y: Any = None) -> Scores:
         """How well the model predicts these rows, each counted once."""
         return score_source(self.design, self.solution, self.design.open(data, y))
 
+    def residuals(self, data: Any, y: Any = None) -> Floats:
+        """Observed less fitted, for each row; NaN where a value is missing, or `where` or `exclude` leaves it out."""
+        source = self.design.open(data, y, Roles(excluded=self.roles.excluded, where=self.roles.where))
+        return np.concatenate(
+            [np.empty(0), *(residuals_of(self.design, self.solution, each) for each in source.batches())]
+        )
+
     def observations(
-        self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None, cluster: Any = None
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        counts: Any = None,
+        cluster: Any = None,
+        dfbetas: bool = False,
     ) -> Any:
         """A table of each fitted row's residual and influence. Keywords that `fit` took as values are given again."""
         from suora.inference.influence import observation_columns
 
         source = self.fitted_rows(data, y, roles_of(weights, counts, cluster))
-        return make_table(observation_columns(self.design, self.solution, source), table_kind(data), index_of=data)
+        return make_table(
+            observation_columns(self.design, self.solution, source, dfbetas), table_kind(data), index_of=data
+        )
 
     def check(
         self, data: Any, y: Any = None, *, weights: Any = None, counts: Any = None, cluster: Any = None
@@ -122,10 +143,115 @@ class Fit(Results):
         return make_table(vif_columns(self.design, self.solution, explain), self.table_kind)
 
     def anova(self, type: int = 2) -> Any:
-        """A table of each term's sum of squares and F: in order (type 1, classical), or after the others (type 2)."""
-        from suora.inference.hypotheses import anova_columns
+        """A table of each term's sum of squares and F: in order (type 1, classical), or after the others (2 and 3)."""
+        from suora.inference.hypotheses import anova_columns, anova_notes
 
-        return make_table(anova_columns(self.design, self.solution, type), self.table_kind)
+        columns = anova_columns(self.design, self.solution, type)
+        announce(anova_notes(self.solution, columns))
+        return make_table(columns, self.table_kind)
+
+    def estimate(self, expressions: str | Sequence[str], level: float = 0.95) -> Any:
+        """A table with a row for each expression of the coefficients, such as "a - b, -x / (2 * `x^2`)"."""
+        from suora.inference.estimates import estimate_columns
+
+        return make_table(estimate_columns(self.design, self.solution, expressions, level), self.table_kind)
+
+    def means(
+        self,
+        data: Any,
+        column: str,
+        by: Any = None,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        *,
+        original_scale: bool = False,
+        weights: Any = None,
+        counts: Any = None,
+        cluster: Any = None,
+    ) -> Any:
+        """A table of estimated marginal means. Other factors count equally, and numbers stand at their mean or `at`."""
+        from suora.inference.margins import mean_columns
+
+        given = roles_of(weights, counts, cluster)
+        return make_table(mean_columns(self, data, given, column, by, at, level, original_scale), table_kind(data))
+
+    def pairwise(
+        self,
+        data: Any,
+        column: str,
+        by: Any = None,
+        at: Mapping[str, Any] | None = None,
+        adjust: str = "tukey",
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        counts: Any = None,
+        cluster: Any = None,
+    ) -> Any:
+        """Each later mean less each earlier one. `adjust` is "tukey", "holm", "bonferroni" or "none"."""
+        from suora.inference.margins import pairwise_columns
+
+        given = roles_of(weights, counts, cluster)
+        return make_table(pairwise_columns(self, data, given, column, by, at, level, adjust), table_kind(data))
+
+    def slopes(
+        self,
+        data: Any,
+        column: str,
+        by: Any = None,
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        counts: Any = None,
+        cluster: Any = None,
+    ) -> Any:
+        """A table of the derivative of the prediction by a column, averaged over the rows of each `by`, or all."""
+        from suora.inference.margins import slope_columns
+
+        return make_table(
+            slope_columns(self, data, roles_of(weights, counts, cluster), column, by, level), table_kind(data)
+        )
+
+    def inverse_predict(
+        self, y: Any, level: float = 0.95, replicates: int = 1, *, weights: Any = None, original_scale: bool = False
+    ) -> Any:
+        """A table of the `estimate` of the one predictor that gave each `y`, with its `lower` and `upper` limits.
+
+        Each `y` is the mean of `replicates` readings, on the model's own scale unless `original_scale`.
+        """
+        from suora.inference.calibration import inverse_columns
+
+        return make_table(
+            inverse_columns(self, y, level, replicates, weights, original_scale), self.table_kind, index_of=y
+        )
+
+    def with_vcov(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        vcov: str = "classical",
+        cluster: Any = None,
+        lags: int | None = None,
+        weights: Any = None,
+        counts: Any = None,
+    ) -> "Fit":
+        """The same fit with other standard errors. It takes the rows as `observations` does."""
+        from suora.inference.influence import require_same_rows
+
+        if not self.solution.is_projection:
+            raise SuoraError("This fit has no standard errors to replace. Its notes say why.")
+        method = self.method if self.method in METHODS else "auto"
+        options = checked_options(
+            None, None, vcov, lags, cluster, method, positive=self.solution.method is Method.POSITIVE
+        )
+        given = roles_of(weights, counts, cluster)
+        source = self.fitted_rows(data, y, given)
+        source = source if source.repeatable else source.holding()
+        require_same_rows(self.design, self.solution, source)
+        refitted = fit_source(source, self.design.unlearned(), options)
+        announce(note for note in refitted.notes if note not in self.notes)
+        return refitted
 
     def test(self, hypothesis: str | Sequence[str]) -> "FTest":
         """The Wald test, under the fit's `vcov`, of linear equations such as "a = b, 2 * c = 1"."""
@@ -174,6 +300,8 @@ def build_fit(
 ) -> Fit:
     """`notes` are on the solution, and follow those on the reading and on the rows. None of them has warned yet."""
     notes = (*source.notes, *data_notes(design, solution.counts), *notes)
+    if source.roles.where is not None:
+        notes = (*source.matches.notes(source.roles.where), *notes)
     if source.roles.excluded:
         notes = dict.fromkeys((*notes, *exclusion_notes(source.roles.excluded)))
     if source.conventions:
@@ -200,6 +328,7 @@ def fit(
     vcov: str = "classical",
     lags: int | None = None,
     cluster: Any = None,
+    where: str | None = None,
     exclude: Any = None,
     method: str = "auto",
     ridge: float = 0.0,
@@ -208,12 +337,13 @@ def fit(
     """Fit by least squares: `fit("y ~ a + b", data)` or `fit(X, y)`.
 
     `data` is a path or glob, a data frame, a dict of columns or an iterable of those. `weights` are precision
-    weights and `counts` frequencies, each a column's name or one value a row. `vcov` is "classical", "HC0" to
+    weights and `counts` frequencies, each a column's name or one value a row; weights may be an
+    expression, such as "1 / x^2". `where` fits only the rows that meet a condition. `vcov` is "classical", "HC0" to
     "HC3", or "HAC" with `lags`; `cluster` gives one or two groupings instead. `method` names a textbook route.
     `ridge` penalises the squared slopes, and `positive` holds them non-negative. `exclude` leaves out rows, named
     as `check` names them: a file's lines, pandas labels, or else positions.
     """
-    options = checked_options(weights, counts, vcov, lags, cluster, method, ridge, positive, exclude)
+    options = checked_options(weights, counts, vcov, lags, cluster, method, ridge, positive, exclude, where)
     source, design = open_model(formula if X is None else X, data if y is None else y, intercept, options.roles)
     fitted = fit_source(source, design, options)
     announce(fitted.notes)

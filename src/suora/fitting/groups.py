@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from suora.data.batch import Batch, Request, concatenated, exclusion_notes, rows_of
+from suora.data.batch import NO_ROLES, Batch, Request, Roles, concatenated, exclusion_notes, label_text, rows_of
 from suora.data.columns import missing_rows
 from suora.data.frames import make_table
 from suora.data.grouping import Grouping, as_read, by_columns, sorted_by_group
@@ -38,7 +38,8 @@ from suora.fitting.subsets import (
     subset_moments,
     undetermined_fit,
 )
-from suora.formula.tree import Call, standardised_calls, standardised_within
+from suora.formula.tree import Call, splines_of, standardised_calls, standardised_within
+from suora.inference.prediction import Predictor, residuals_of
 from suora.inference.statistics import coefficient_figures, model_figures
 from suora.numerics.design_matrix import cross_products
 from suora.numerics.double_double import DOUBLE_ROUNDOFF, ROUNDOFF, Floats, Indices, Mask, allocated, each, rounded
@@ -67,7 +68,11 @@ def fit_groups(
     source, design = open_formula(formula, data, options.roles, also=Request(labels=grouping.columns))
     with np.errstate(all="ignore"):
         solver = GroupSolver(source, design, grouping, options)
-    notes = tuple(dict.fromkeys((*source.notes, *exclusion_notes(options.roles.excluded))))
+    notes = tuple(
+        dict.fromkeys(
+            (*source.notes, *source.matches.notes(source.roles.where), *exclusion_notes(options.roles.excluded))
+        )
+    )
     if solver.n_keyless:
         notes += (f"Rows with no value of {listed(grouping.columns)} are in no group: {solver.n_keyless:,}.",)
     fits = GroupFits(grouping, solver.batches, solver.apart, notes, source.holding([]), options)
@@ -96,7 +101,7 @@ class GroupFits(Mapping[Any, Fit]):
     @cached_property
     def _places(self) -> Indices:
         """For each group: which batch has it, and where."""
-        places = np.zeros((len(self), 2), dtype=np.intp)
+        places = np.full((len(self), 2), -1)
         for number, batch in enumerate(self._batches):
             places[batch.groups, 0], places[batch.groups, 1] = number, np.arange(len(batch.groups))
         return places
@@ -154,6 +159,62 @@ class GroupFits(Mapping[Any, Fit]):
             }
             parts.append((batch.groups, whole))
         return self._table(parts)
+
+    def predict(self, data: Any) -> Floats:
+        """Each row's fitted value by its own group's fit; NaN where an input is missing or the fit has no figures."""
+        return self._by_group(data, with_response=False)
+
+    def residuals(self, data: Any) -> Floats:
+        """Observed less fitted, for each row; NaN where `predict` is, or `where` or `exclude` leaves the row out."""
+        return self._by_group(data, with_response=True)
+
+    @np.errstate(all="ignore")
+    def _by_group(self, data: Any, with_response: bool) -> Floats:
+        roles, parts = self._options.roles, [np.empty(0)]
+        design = self._batches[0].design if self._batches else cast(FormulaDesign, self._fit(0).design)
+        chosen = Roles(excluded=roles.excluded, where=roles.where) if with_response else NO_ROLES
+        for batch in design.open(data, None, chosen, with_response, labels=self.by).batches():
+            groups, figures = self._groups_of(batch), np.full(batch.n_rows, np.nan)
+            is_left = groups >= 0
+            for number, together in enumerate(self._batches):
+                if together.is_plain and len(rows := np.flatnonzero(is_left & (self._places[:, 0] == number)[groups])):
+                    own = batch if len(rows) == batch.n_rows else rows_of(batch, rows)
+                    figures[rows], is_left[rows] = (
+                        together.figures(own, self._places[groups[rows], 1], with_response),
+                        False,
+                    )
+            order, edges = sorted_by_group(np.where(is_left, groups, -1), len(self))
+            for group in np.flatnonzero(np.diff(edges)).tolist():
+                if (fit := self._fit(group)).solution.method is not Method.NONE:
+                    own = rows_of(batch, rows := order[edges[group] : edges[group + 1]])
+                    figures[rows] = (
+                        residuals_of(fit.design, fit.solution, own)
+                        if with_response
+                        else Predictor(fit.design, fit.solution)(own)["fitted"]
+                    )
+            parts.append(figures)
+        return np.concatenate(parts)
+
+    def _groups_of(self, batch: Batch) -> Indices:
+        """The number of each row's group; -1 where its key is missing or it is left out."""
+        codes = (grouping := Grouping(self.by)).codes(batch)
+        codes = codes if batch.excluded is None else np.where(batch.excluded, -1, codes)
+        if not len(grouping):
+            return codes
+        (order, columns), numbers = grouping.in_order(), np.full(len(grouping) + 1, -1)
+        known = {
+            tuple(map(label_text, key)): number
+            for key, number in zip(zip(*self._key_columns, strict=True), self._order.tolist(), strict=True)
+        }
+        numbers[order] = [known.get(tuple(map(label_text, key)), -1) for key in zip(*columns, strict=True)]
+        if (is_unseen := (numbers[codes] < 0) & (codes >= 0)).any():
+            row = int(is_unseen.argmax())
+            key = ", ".join(label_text(column[int(np.flatnonzero(order == codes[row])[0])]) for column in columns)
+            raise SuoraError(
+                f"There is no fit for the group {shown(key)} at {batch.locate(row)}. The groups are "
+                f"{listed(self._keys, _shown_key)}."
+            )
+        return numbers[codes]
 
     def _table(self, parts: list[tuple[Indices, Columns]]) -> Any:
         """Parts are the group of each row, and the columns of those rows."""
@@ -250,6 +311,23 @@ class GroupBatch:
             solution = replace(solution, covariance=covariance)
         return build_fit(design, solution, source, notes)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the groups differ only in their centres and coefficients, none of which is aliased."""
+        return not (self.design.factors or self.design.learned) and bool(self.found.solution.kept.all())
+
+    def figures(self, batch: Batch, places: Indices, with_response: bool) -> Floats:
+        """Of a plain batch: the residuals, or else the fitted values, of rows whose groups are at these `places`."""
+        first, solution = self.design.take(0), self.found.solution
+        matrix = first.matrix(batch, with_response)
+        evaluator, places, inputs = matrix.evaluator, matrix.evaluator.take(places), first.spec.inputs
+        known = [*map(evaluator.unrounded, inputs[: len(inputs) - 1 + with_response]), np.zeros(matrix.n_rows)]
+        rows, centres = SubsetRows(matrix, known, (), (None, None)), self.design.shifts.centres.take(places, axis=1)
+        maps = (solution.residual_map if with_response else solution.fitted_map).take(places, axis=1)
+        figures = np.einsum("in,in->n", rows.columns(first, np.arange(matrix.n_rows), centres, False), maps)
+        offsets = None if with_response else matrix.offsets(slice(None))
+        return cast(Floats, matrix.at_input_rows(figures if offsets is None else figures + offsets))
+
     def names(self) -> NDArray[np.object_]:
         """A row for each coefficient, and a column for each group."""
         names = np.empty((self.design.n_columns, len(self.groups)), dtype=object)
@@ -283,9 +361,8 @@ class GroupSolver:
         batches = (batch for batch in self._rows() if batch.n_rows)
         if not (first := list(islice(batches, 2))):
             raise SuoraError(NO_ROWS)
-        needs_rows = (
-            options.is_robust or standardised_calls(design.formula) or (typed := design.typed(first[0])).factors
-        )
+        is_learned = standardised_calls(design.formula) or splines_of(design.formula)
+        needs_rows = options.is_robust or is_learned or (typed := design.typed(first[0])).factors
         if len(first) > 1 and not needs_rows and can_batch(typed, options):
             self._stream(chain(first, batches))
         else:
@@ -540,6 +617,8 @@ def _standardised_by_group(
     learned: dict[Call, tuple[Floats, Floats]] = {}
     by_row: dict[Call, tuple[Floats, Floats]] = {}
     matrix, filled, is_defined = rows.matrix, np.flatnonzero(stops > starts), np.ones(len(starts), dtype=bool)
+    if splines_of(design.formula):  # each group has its own knots
+        return rows, learned, is_defined & False
     if not (design.learned and len(filled)):
         return rows, learned, is_defined
     counts = None if matrix.counts is None else matrix.counts[rows.order]

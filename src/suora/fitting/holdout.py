@@ -29,7 +29,7 @@ class _Split(Source):
             share = round((seen + batch.n_rows) * self._fraction) - round(seen * self._fraction)
             seen += batch.n_rows
             yield rows_of(batch, np.flatnonzero((random.permutation(batch.n_rows) < share) == self._held_out))
-        self.notes, self.conventions = self._whole.notes, self._whole.conventions
+        self.notes, self.conventions, self.matches = self._whole.notes, self._whole.conventions, self._whole.matches
 
 
 class _KnownLevels(Source):
@@ -45,6 +45,8 @@ class _KnownLevels(Source):
                 column = batch.categories(factor.column)
                 is_seen = [label_text(level) in levels.places for level in column.levels]
                 is_known &= np.array([*is_seen, True])[column.codes]
+            if batch.excluded is not None:
+                is_known |= batch.excluded
             self.n_unseen += int(np.count_nonzero(~is_known))
             yield replace(batch if is_known.all() else rows_of(batch, np.flatnonzero(is_known)), roles=NO_ROLES)
 

@@ -41,12 +41,15 @@ def checked_options(
     ridge: Any = 0.0,
     positive: Any = False,
     exclude: Any = None,
+    where: Any = None,
 ) -> Options:
-    is_plain = weights is counts is lags is cluster is exclude is None and positive is False and type(ridge) is float
+    is_plain = (
+        weights is counts is lags is cluster is exclude is where is None and positive is False and type(ridge) is float
+    )
     if is_plain and type(vcov) is type(method) is str and (vcov, method, ridge) == ("classical", "auto", 0.0):
         return DEFAULTS
     vcov, method = _one_of("vcov", vcov, VCOVS), _one_of("method", method, METHODS)
-    roles = roles_of(weights, counts, cluster, exclude)
+    roles = roles_of(weights, counts, cluster, exclude, where)
     clusters = roles.clusters
     if clusters and vcov not in ("classical", "HC1"):
         raise _conflict(f"{keyword('cluster')} gives its own errors (CR1)", keyword("vcov", vcov))

@@ -2,7 +2,8 @@
 
 import datetime as dt
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from suora.data.batch import Batch, Request, concatenated
+from suora.data.batch import Batch, Request, concatenated, rows_of
 from suora.data.frames import make_table
 from suora.data.grouping import by_columns
 from suora.data.source import NO_ROWS
@@ -31,6 +32,7 @@ from suora.fitting.subsets import (
     subset_moments,
 )
 from suora.fitting.windows import Extent, Windows, find_windows
+from suora.inference import statistics
 from suora.inference.statistics import residual_std_error, std_error
 from suora.numerics.basis import LEAST_ROUNDING, Basis, ChangeOfBasis
 from suora.numerics.blocks import Block
@@ -39,6 +41,7 @@ from suora.numerics.moments import Moments, RowCounts
 from suora.numerics.normal_equations import STANDARD, WANTED_DIGITS, NormalEquations, Verdicts
 from suora.numerics.precision import solve_batch
 from suora.numerics.sliding import WindowMoments
+from suora.numerics.solution import Solution
 from suora.numerics.sparse import SparseMatrix
 from suora.numerics.threads import parallel_map
 from suora.wording import shown
@@ -58,6 +61,8 @@ def fit_rolling(
     min_rows: int | None = None,
     std_errors: bool = False,
     residuals: bool = False,
+    r2: bool = False,
+    sigma: bool = False,
     weights: Any = None,
     counts: Any = None,
     **keywords: Any,
@@ -68,7 +73,8 @@ def fit_rolling(
     all rows so far. With `by`, each group has its own windows. A window gives NaN until it has `min_rows` usable
     rows; by default, until a count of rows is reached, or else until there is a row for each coefficient.
     `std_errors` adds a column `<term>_std_error` for each term, and `residuals` the column `residual`: that of
-    each row in its own window. `data` and the other keywords, such as `weights` and `counts`, are those of `fit`.
+    each row in its own window. `r2` and `sigma` add those columns.
+    `data` and the other keywords, such as `weights` and `counts`, are those of `fit`.
     """
     options = passed_options("fit_rolling", weights=weights, counts=counts, **keywords)
     extent = Extent.checked(window, on)
@@ -80,11 +86,16 @@ def fit_rolling(
         raise SuoraError(NO_ROWS)
     batch = concatenated(batches)
     del batches
+    n_input, selected = batch.n_rows, None
+    if options.roles.where is not None and batch.excluded is not None:
+        batch = rows_of(batch, selected := np.flatnonzero(~batch.excluded))
     fitter = SubsetFitter(source, batch, model, options)
     design, matrix = fitter.design, fitter.matrix
     order, windows = find_windows(batch, matrix, extent, labels, min_rows, design.n_columns)
     table, rows = (
-        _Table(design.names, batch.n_rows, windows.places, std_errors, residuals),
+        _Table(
+            design.names, batch.n_rows, windows.places, std_errors, {"residual": residuals, "r2": r2, "sigma": sigma}
+        ),
         SubsetRows.of(matrix, order),
     )
     unsolved = windows
@@ -100,15 +111,26 @@ def fit_rolling(
     if table.residual is not None and matrix.kept is not None:
         table.residual[np.setdiff1d(np.arange(batch.n_rows), matrix.kept, assume_unique=True)] = np.nan
     announce((*source.notes, *table.cautions(windows.places, batch)))
-    return make_table(table.columns, source.kind, index_of=data)
+    columns = table.columns
+    if selected is not None:
+        columns = {name: np.full(n_input, np.nan) for name in columns}
+        for name, values in table.columns.items():
+            columns[name][selected] = values
+    return make_table(columns, source.kind, index_of=data)
 
 
 class _Table:
     """The result, filled in as windows are solved."""
 
-    def __init__(self, names: Sequence[str], n_rows: int, places: Indices, std_errors: bool, residuals: bool) -> None:
+    def __init__(
+        self, names: Sequence[str], n_rows: int, places: Indices, std_errors: bool, others: Mapping[str, bool]
+    ) -> None:
         """`places` are the rows at which a window ends, each of which is yet to be filled."""
-        headings = [*names, *(f"{name}_std_error" for name in names if std_errors), *["residual"] * residuals]
+        headings = [
+            *names,
+            *(f"{name}_std_error" for name in names if std_errors),
+            *(name for name, is_wanted in others.items() if is_wanted),
+        ]
         if len(set(headings)) < len(headings):
             twice = next(heading for heading in headings if headings.count(heading) > 1)
             raise SuoraError(f"The result would have two columns named {shown(twice)}. Rename that column of the data.")
@@ -118,13 +140,22 @@ class _Table:
         self.names, self.columns = names, dict(zip(headings, values, strict=True))
         self.coef = values[: len(names)]
         self.std_error = values[len(names) : 2 * len(names)] if std_errors else None
-        self.residual = values[-1] if residuals else None
-        self.target = TEN_DIGITS if std_errors or residuals else STANDARD._replace(sse=math.inf)
+        self.residual, self.r2, self.sigma = (
+            self.columns[name] if is_wanted else None for name, is_wanted in others.items()
+        )
+        self.target = TEN_DIGITS if std_errors or any(others.values()) else STANDARD._replace(sse=math.inf)
         self.may_have_gaps = False
         self.short_of_digits: list[int] = []
         self.doubtful: list[int] = []
 
-    def fill(self, places: Any, coef: Floats, std_error: Callable[[], Floats], residual: Callable[[], Floats]) -> None:
+    def fill(
+        self,
+        places: Any,
+        coef: Floats,
+        std_error: Callable[[], Floats],
+        residual: Callable[[], Floats],
+        solution: Callable[[], Solution],
+    ) -> None:
         if places[-1] - places[0] == len(places) - 1 and (places[1:] > places[:-1]).all():
             places = slice(places[0], places[-1] + 1)
         self.coef[:, places] = coef
@@ -132,6 +163,13 @@ class _Table:
             self.std_error[:, places] = std_error()
         if self.residual is not None:
             self.residual[places] = residual()
+        if self.r2 is not None or self.sigma is not None:
+            self.fill_quality(places, solution())
+
+    def fill_quality(self, places: Any, solution: Solution) -> None:
+        for column, figure in (self.r2, statistics.r_squared), (self.sigma, statistics.sigma):
+            if column is not None:
+                column[places] = figure(solution)
 
     def cautions(self, places: Indices, batch: Batch) -> Iterator[str]:
         gaps = places[np.isnan(self.coef[:, places]).any(axis=0)] if self.may_have_gaps else ()
@@ -154,7 +192,8 @@ def _slide(design: FormulaDesign, rows: SubsetRows, windows: Windows, table: _Ta
     if rows.order is not None:  # running sums read each row more than once, and neighbours together
         rows = rows.in_order()
     plain, exact = _Slider(design, rows, table, 0), _Slider(design, rows, table, MOST_SPLITS)
-    if len(windows.n) >= _FEWEST_PRECONDITIONED:
+    # Mixed inputs give the coefficients and the residuals, but not the response's own variation.
+    if len(windows.n) >= _FEWEST_PRECONDITIONED and table.r2 is None and table.sigma is None:
         typical = windows.at([len(windows.n) * 5 // 8])
         if not plain.solved(typical)[1][0] and (
             preconditioned := _preconditioned(design, rows, exact.solved(typical)[0])
@@ -207,6 +246,7 @@ class _Slider:
                 lambda: _last_residuals(
                     self._design, self._rows, chunk, _centres(equations), _residual_map(equations), length
                 ),
+                equations.solution,
             )
             return is_sure
 
@@ -274,7 +314,7 @@ def _gather(design: FormulaDesign, rows: SubsetRows, windows: Windows, options: 
             own, centres = windows.at(chunk[problems]), subsets.centres[:, problems]
             maps = solution.residual_map[None] if equations is None else _residual_map(equations)
             residuals = partial(_last_residuals, design, rows, own, centres, maps, solution.residual_length)
-            table.fill(own.places, solution.coef, partial(std_error, solution), residuals)
+            table.fill(own.places, solution.coef, partial(std_error, solution), residuals, partial(copy, solution))
             table.doubtful += own.places[has_doubtful_errors(solution)].tolist()
             is_solved[chunk[problems]] = table.may_have_gaps = True
     return windows.at(np.flatnonzero(~is_solved))
@@ -293,6 +333,7 @@ def _fit_apart(fitter: SubsetFitter, rows: SubsetRows, windows: Windows, table: 
             table.std_error[:, place] = np.append(fit.std_error, np.nan)[terms]
         if table.residual is not None:
             table.residual[place] = fitter.residual(fit, own[-1])
+        table.fill_quality(place, fit.solution)
         if fit.digits < WANTED_DIGITS and np.isfinite(fit.coef).any():
             table.short_of_digits.append(place)
         if has_doubtful_errors(fit.solution):

@@ -14,15 +14,16 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from suora.data.batch import Convention, Given, Roles
+from suora.data.batch import Computed, Convention, Given, Roles
 from suora.design.arrays import ArrayDesign
 from suora.design.contrasts import Levels
 from suora.design.design import Design
 from suora.design.formula import FormulaDesign
 from suora.design.spec import require_within_limit
+from suora.design.splines import are_valid
 from suora.errors import SuoraError
 from suora.formula.terms import expand, parse
-from suora.formula.tree import standardised_calls
+from suora.formula.tree import Arithmetic, Call, Formula, Spline, Variable, nodes_of, splines_of, standardised_calls
 from suora.inference.results import Results
 from suora.inference.statistics import sigma
 from suora.numerics.basis import ChangeOfBasis, Shifts
@@ -34,7 +35,8 @@ from suora.output import whole_file
 from suora.wording import either
 
 FORMAT = "suora-model"
-_ADDED_IN_VERSION_2 = ("std_error", "excluded", "conventions", "unseen", "effective_df")
+_ADDED_IN_VERSION_2 = ("std_error", "excluded", "conventions", "unseen", "effective_df", "where", "expressions")
+_FUNCTIONS_OF_VERSION_1 = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "center", "scale", "-")
 _UNCORRELATED = ("HC0", "HC1", "HC2", "HC3")  # the labels of robust errors that take the rows to be independent
 _CONVENTION_TYPES: dict[str, type[Any]] = {
     **dict.fromkeys(("day_first", "year_first", "has_zeros", "keeps_zeros", "keep_totals"), bool),
@@ -72,6 +74,10 @@ def save(fit: Results, path: str | os.PathLike[str]) -> None:
         "design": {**design.saved(), **shifts, "dates": design.dates},
         "solution": _solution_as_json(solution),
     }
+    if fit.roles.where is not None:
+        model["where"] = fit.roles.where
+    if isinstance(fit.roles.weights, Computed) or (design.formula and _needs_version_2(design.formula)):
+        model["expressions"] = True
     if fit.roles.excluded:
         model["excluded"] = fit.roles.excluded
     if conventions := {
@@ -116,6 +122,17 @@ def _convention(saved: Json) -> Convention:
         convention.decimal in (None, ".", ",") and 0 <= (convention.years_from or 0) < 9900, "a reading is unknown"
     )
     return convention
+
+
+def _needs_version_2(formula: Formula) -> bool:
+    """Whether a formula has more than the arithmetic and the functions of one argument that version 1 knows."""
+
+    def is_later(node: Variable) -> bool:
+        if isinstance(node, Call):
+            return bool(node.others) or node.function not in _FUNCTIONS_OF_VERSION_1
+        return isinstance(node, Spline) or (isinstance(node, Arithmetic) and node.operator not in "+-*/^")
+
+    return bool(formula.offsets) or any(is_later(node) for variable in formula.variables for node in nodes_of(variable))
 
 
 def _version_of(model: Json) -> int:
@@ -227,7 +244,13 @@ def _results(model: Json) -> Results:
         design,
         replace(solution, covariance=covariance),
         _texts(model["notes"]),
-        Roles(roles["weights"], roles["counts"], _texts(roles["clusters"]), excluded).map(_role),
+        Roles(
+            roles["weights"],
+            roles["counts"],
+            _texts(roles["clusters"]),
+            excluded,
+            where=_optional(_text, model.get("where")),
+        ).map(_role),
         model["table_kind"],
         {_text(name): float(_floats(value)) for name, value in model["steps"]},
     )
@@ -262,13 +285,19 @@ def _design(saved: Json) -> Design:
         return ArrayDesign(_typed(bool, saved["intercept"]), shifts, n_predictors, columns, dates)
     formula = expand(parse(saved["formula"]), {})
     pairs = zip(standardised_calls(formula), saved["standardised"], strict=True)
-    learned = {call: (float(mean), float(divisor)) for call, (mean, divisor) in pairs}
+    learned: dict[Any, tuple[float, ...]] = {call: (float(mean), float(divisor)) for call, (mean, divisor) in pairs}
+    for spline, knots in zip(splines_of(formula), saved.get("knots", []), strict=True):
+        learned[spline] = tuple(map(float, knots))
+        _require(are_valid(spline, learned[spline]), "its knots do not match its formula")
     levels = tuple(Levels(_texts(texts)) for texts in saved["levels"])
     design = FormulaDesign(formula, learned, frozenset(_texts(saved["text_columns"])), shifts, levels, dates)
     _require(
         len(design.spec.inputs) == size and len(design.factors) == len(levels), "its columns do not match its formula"
     )
     require_within_limit(design.n_basis)
+    if "ranges" in saved:
+        ends = _finite(saved["ranges"], len(design.ranged), 2).tolist()
+        design.ranges = {each: (low, high) for each, (low, high) in zip(design.ranged, ends, strict=True)}
     return design
 
 

@@ -6,15 +6,21 @@ Operators combine terms, except inside a function, where they are arithmetic.
 import math
 import re
 import unicodedata
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial, reduce
+from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
+from suora.data.batch import tidy
 from suora.errors import SuoraError
 from suora.formula.tree import (
+    COMPARISONS,
     MAX_DEGREE,
     MAX_LENGTH,
     MAX_NESTING,
     MAX_OPERATORS,
+    MAX_SPLINE_COLUMNS,
     Arithmetic,
     Call,
     Chain,
@@ -27,8 +33,11 @@ from suora.formula.tree import (
     Model,
     Name,
     Poly,
+    Spline,
+    Text,
     Variable,
     columns_of,
+    is_condition,
 )
 
 if TYPE_CHECKING:
@@ -44,8 +53,15 @@ BARE_NAME = rf"\.*{_LETTER}(?:{_LETTER}|[0-9.])*"
 # One grammar, with R's precedence, serves both terms and arithmetic. Repetition keeps long sums flat.
 _GRAMMAR = r"""
     formula: sum "~" sum
+    expression: disjunction
+    equation: sum (("=" | "==") sum)*
+    ?disjunction: conjunction (("|" | "||") conjunction)*
+    ?conjunction: negation (("&" | "&&") negation)*
+    ?negation: "!" negation | comparison
+    ?comparison: sum (("==" | "!=" | "<" | "<=" | ">" | ">=") sum)*
+               | sum IN sum -> membership
     ?sum: product (("+" | "-") product)*
-    ?product: within (("*" | "/") within)*
+    ?product: within (("*" | "/" | "%%" | "%/%") within)*
     ?within: interaction ("%in%" interaction)*
     ?interaction: signed (":" signed)*
     ?signed: ("+" | "-") signed | power
@@ -55,9 +71,11 @@ _GRAMMAR = r"""
          | NUMBER -> number
          | STRING -> string
          | "." -> dot
-         | "(" sum ")" -> group
+         | "(" disjunction ")" -> group
+         | "[" (sum ("," sum)*)? "]" -> list
          | NAME "(" argument ("," argument)* ")" -> call
-    ?argument: sum | NAME "=" sum -> keyword
+    ?argument: disjunction | NAME "=" disjunction -> keyword
+    IN.2: /(?:not\s+)?in(?=\s*(?:\[|c\())/
 
     QUOTED_NAME: /`(?:[^`\\]|\\.)*`/s
     STRING: /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'/s
@@ -67,12 +85,23 @@ _GRAMMAR = r"""
 
 BACKTICKS = "Put a column name that holds spaces, hyphens or other signs, or starts with a digit, in backticks: `a b`."
 _SHAPE = 'Write the response, then ~, then the terms, as in "y ~ a + b".'
+_CONDITION = "Write conditions with == != < <= > >= & | ! and in [...], as in: year >= 2000 & kind != 'pilot'"
 _CONTEXT = 40  # characters shown on either side of a mistake
 
-FUNCTIONS = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "center", "scale")
-_FACTORS = ("C", "factor")
+# With the fewest and the most arguments of each.
+FUNCTIONS = {
+    "log": (1, 2),
+    **dict.fromkeys(("log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "center", "scale"), (1, 1)),
+    **dict.fromkeys(("tan", "tanh", "expm1", "floor", "ceiling", "sign"), (1, 1)),
+    **dict.fromkeys(("max", "min"), (2, MAX_NESTING)),
+    "ifelse": (3, 3),
+}
+_AS_IN_R = {"pmax": "max", "pmin": "min", "as.factor": "factor", "as.numeric": "I"}
+_FACTORS, _SPLINES = ("C", "factor", "relevel"), ("bs", "ns")
+_TRUTHS = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
+_LONGEST_CHAIN = 25  # of a sum that is too long to nest
 _SYNONYMS = {"ln": "log", "standardize": "scale", "standardise": "scale", "centre": "center", "absolute": "abs"}
-_KNOWN = ("I", *_FACTORS, "poly", *FUNCTIONS)
+_KNOWN = ("I", *_FACTORS, "poly", *_SPLINES, "offset", *FUNCTIONS)
 
 
 class _Mistake(Exception):
@@ -101,7 +130,8 @@ def _leaf_text(node: Node) -> str:
     return re.sub(rf"\\([\\{text[0]}])", r"\1", text[1:-1])
 
 
-def _error_at(text: str, position: int, problem: str, advice: str) -> SuoraError:
+def _error_at(text: str, position: int, problem: str, advice: str, what: str = "formula") -> SuoraError:
+    problem = problem.replace("A formula", "The formula").replace("formula", what) if what != "formula" else problem
     start, end = max(0, position - _CONTEXT), position + _CONTEXT
     before = ("..." if start else "") + _printable(text[start:position])
     after = _printable(text[position:end]) + ("..." if end < len(text) else "")
@@ -118,39 +148,49 @@ def _parser() -> "Lark":
     from lark import Lark
 
     grammar = f"{_GRAMMAR}\nNAME: /{BARE_NAME}/\n"
-    return Lark(grammar, start="formula", parser="lalr", lexer="basic", keep_all_tokens=True, maybe_placeholders=False)
+    starts = ["formula", "expression", "equation"]
+    return Lark(grammar, start=starts, parser="lalr", lexer="basic", keep_all_tokens=True, maybe_placeholders=False)
 
 
-def _syntax_tree(text: str) -> Node:
+def _syntax_tree(text: str, start: str) -> Node:
     from lark import UnexpectedCharacters, UnexpectedToken
 
-    if len(text) > MAX_LENGTH or sum(map(text.count, "+-*/:^(,%")) > MAX_OPERATORS:
+    if len(text) > MAX_LENGTH or sum(map(text.count, "+-*/:^(,%!&|<>=")) > MAX_OPERATORS:
         raise SuoraError(
             f"The formula is too long: the limit is {MAX_LENGTH:,} characters and {MAX_OPERATORS:,} operators. "
             'Write "y ~ ." for every column, or fit arrays.'
         )
-    if "~" not in text:
+    if start == "formula" and "~" not in text:
         raise _error_at(text, len(text.partition("=")[0]), "The formula has no ~.", _SHAPE)
     try:
-        return _parser().parse(text)
+        return _parser().parse(text, start)
     except UnexpectedCharacters as error:
         position = error.pos_in_stream or 0
-        raise _error_at(text, position, *_stray_character(text[position])) from None
+        raise _error_at(text, position, *_stray_character(text[position]), start) from None
     except UnexpectedToken as error:
         position = len(text.rstrip()) if error.token.type == "$END" else error.token.start_pos or 0
-        raise _error_at(text, position, *_stray_token(error.token, text[:position].strip())) from None
+        raise _error_at(text, position, *_stray_token(error.token, text[:position].strip(), start), start) from None
 
 
 def _stray_character(character: str) -> tuple[str, str]:
     if character in "`'\"":
         return f"This {character} in the formula is never closed.", f"Add the closing {character}. {BACKTICKS}"
-    if character == "|":
-        return "A formula cannot hold '|'.", "For a separate intercept in each group, add the term C(group)."
-    return f"A formula cannot hold {character!r}.", f"Its operators are + - * / : ^ and %in%. {BACKTICKS}"
+    return (
+        f"A formula cannot hold {character!r}.",
+        f"Its operators are + - * / : ^ and %in%, and within I() comparisons too. {BACKTICKS}",
+    )
 
 
-def _stray_token(token: "Token", before: str) -> tuple[str, str]:
-    dangling = before.endswith(tuple("~+-*/:^%(,="))
+def _stray_token(token: "Token", before: str, start: str) -> tuple[str, str]:
+    dangling = before.endswith(tuple("~+-*/:^%(,=<>!&|["))
+    if token == "|" and start == "formula" and not dangling:
+        return "A formula cannot hold '|' here.", "For a separate intercept in each group, add the term C(group)."
+    if (token in ("=", "and", "or", "in") or before.endswith("not")) and not dangling:
+        return f"The formula did not expect {str(token)[:_CONTEXT]!r} here.", _CONDITION
+    if token in (*COMPARISONS, "&") and start == "formula" and not dangling:
+        return "A comparison cannot stand bare among the terms of the formula.", "Put it inside I(), as in I(x > 30)."
+    if token.type == "$END" and start != "formula" and (dangling or not before):
+        return "The formula ends too soon.", "Add what is missing at its end."
     if token.type == "$END" and dangling:
         return "The formula ends too soon.", 'Add a term at the end ("y ~ 1" fits the mean alone).'
     if token == "~" and not before:
@@ -168,15 +208,27 @@ def _stray_token(token: "Token", before: str) -> tuple[str, str]:
 
 def parse_sides(text: str) -> tuple[Expression, Model]:
     """The response, and the right side as it is written."""
-    left, right = _operands(_syntax_tree(text))
+    left, right = _operands(_syntax_tree(text, "formula"))
     try:
         return _with_column(left, _expression(left, 0)), _read_terms(right)
     except _Mistake as mistake:
         raise _error_at(text, mistake.position, mistake.problem, mistake.advice) from None
 
 
-def _read_terms(node: Node, depth: int = 0, *, in_sum: bool = True) -> Model:
-    """The right side of a formula. `in_sum` says that only +, - and brackets lie above `node`."""
+@lru_cache(maxsize=128)
+def parse_expressions(text: str, start: str = "expression") -> tuple[Expression, ...]:
+    """One expression, or the sides of an "equation"."""
+    try:
+        return tuple(_expression(side, 0) for side in _operands(_syntax_tree(text, start)))
+    except _Mistake as mistake:
+        raise _error_at(text, mistake.position, mistake.problem, mistake.advice, start) from None
+
+
+def _read_terms(node: Node, depth: int = 0, *, in_sum: bool = True, is_bracketed: bool | None = False) -> Model:
+    """The right side of a formula. `in_sum` says that only +, - and brackets lie above `node`.
+
+    `is_bracketed` is None under a power, where (x - 1)^2 may be meant as arithmetic.
+    """
     _check_nesting(node, depth)
     parts, operators = _operands(node), [str(sign) for sign in _signs(node)]
     match node.data:
@@ -185,15 +237,20 @@ def _read_terms(node: Node, depth: int = 0, *, in_sum: bool = True) -> Model:
         case "number":
             return _intercept(node, in_sum)
         case "group":
-            return _read_terms(parts[0], depth + 1, in_sum=in_sum)
+            # As in R, the 1 of x * (z + 1) is the intercept.
+            return _read_terms(parts[0], depth + 1, in_sum=in_sum, is_bracketed=is_bracketed is not None)
         case "signed":
             return Chain(None, ((operators[0], _read_terms(parts[0], depth + 1, in_sum=in_sum)),))
-        case "sum" | "product" | "within" | "interaction":
-            first, *rest = (_read_terms(part, depth + 1, in_sum=in_sum and node.data == "sum") for part in parts)
+        case "sum" | "product" | "within" | "interaction" if not {"%%", "%/%"} & {*operators} and not _is_list(
+            parts[-1]
+        ):
+            in_sum = (in_sum or bool(is_bracketed)) and node.data == "sum"
+            first, *rest = (_read_terms(part, depth + 1, in_sum=in_sum) for part in parts)
             return Chain(first, tuple(zip(operators, rest, strict=True)))
         case "power" if _is_combination(parts[0]):
             return Crossing(
-                _read_terms(parts[0], depth + 1, in_sum=False), _whole(parts[1], "The order of interactions")
+                _read_terms(parts[0], depth + 1, in_sum=False, is_bracketed=None),
+                _whole(parts[1], "The order of interactions"),
             )
     return _variable(node, depth)
 
@@ -221,15 +278,24 @@ def _variable(node: Node, depth: int) -> Variable:
         return _factor(node)
     if node.data == "call" and _function(node) == "poly":
         return _poly(node, depth)
+    if node.data == "call" and _function(node) in _SPLINES:
+        return _spline(node, depth)
+    if node.data == "call" and _function(node) == "offset" and len(parts := _operands(node)) == 1:
+        return Call("offset", _with_column(node, _expression(parts[0], depth + 1)))
+    if node.data == "disjunction" and not any(is_condition(_expression(part, depth + 1)) for part in _operands(node)):
+        raise _Mistake(node, "suora fits no random effects.", "For a separate intercept in each group, add C(group).")
     return _with_column(node, _expression(node, depth))
 
 
 def _factor(node: Node) -> Factor:
     usage = 'C(year) or C(species, ref="Gentoo")'
     column, *options = _operands(node)
+    if column.data == "call" and _function(column) in _FACTORS and len(_operands(column)) == 1:
+        (column,) = _operands(column)
     if column.data != "name":
         raise _Mistake(column, f"{_function(node)}() takes a column's name.", f"Write it as {usage}. {BACKTICKS}")
-    reference = _keywords(options, ("ref",), usage).get("ref")
+    is_positional = _function(node) == "relevel" and len(options) == 1 and options[0].data != "keyword"
+    reference = options[0] if is_positional else _keywords(options, ("ref",), usage).get("ref")
     return Factor(_leaf_text(column), None if reference is None else _level(reference))
 
 
@@ -252,6 +318,48 @@ def _poly(node: Node, depth: int) -> Poly:
     poly = Poly(_with_column(argument, _expression(argument, depth + 1)), _whole(degree, "The degree of a polynomial"))
     _check_degree(node, _degree(poly.argument) * poly.degree)
     return poly
+
+
+def _spline(node: Node, depth: int) -> Spline:
+    function, (argument, *options) = _function(node), _operands(node)
+    usage = f"{function}(x, df=5) or {function}(x, knots=[9, 12])"
+    size = options.pop(0) if options and options[0].data != "keyword" else None
+    allowed = (*["df"] * (size is None), "knots", "boundary", "Boundary.knots", *["degree"] * (function == "bs"))
+    given = _keywords(options, allowed, usage)
+    size, ends = given.get("df", size), given.get("boundary", given.get("Boundary.knots"))
+    degree = _whole(given["degree"], "The degree of a spline") if "degree" in given else 3
+    knots, boundary = (
+        None if each is None else tuple(sorted(map(_number, _items(each)))) for each in (given.get("knots"), ends)
+    )
+    spline = Spline(function, _with_column(argument, _expression(argument, depth + 1)), None, knots, degree, boundary)
+    if size is not None:
+        df = _number(size)
+        if knots is not None:
+            raise _Mistake(size, "A spline takes df or knots, not both.", f"Write it as {usage}.")
+        if not (df.is_integer() and spline.n_fixed <= df <= MAX_SPLINE_COLUMNS):
+            problem = f"df must be a whole number from {spline.n_fixed} to the limit of {MAX_SPLINE_COLUMNS}."
+            raise _Mistake(size, problem, "Choose one in that range.")
+        spline = replace(spline, df=int(df))
+    if spline.n_columns > MAX_SPLINE_COLUMNS:
+        raise _Mistake(node, f"A spline is limited to {MAX_SPLINE_COLUMNS} columns.", "Give fewer knots.")
+    if ends and boundary is not None and not (len(boundary) == 2 and boundary[0] < boundary[1]):
+        raise _Mistake(ends, "The boundary is not two different numbers.", "Write it as boundary=[0, 24].")
+    return spline
+
+
+def _is_list(node: Node) -> bool:
+    return node.data == "list" or (node.data == "call" and node.children[0] == "c")
+
+
+def _items(node: Node) -> list[Node]:
+    """Of [a, b], of R's c(a, b), or a lone value."""
+    return _operands(node) if _is_list(node) else [node]
+
+
+def _number(node: Node) -> float:
+    if not isinstance(value := _expression(node, 0), Constant):
+        raise _Mistake(node, "A number is needed here.", "Write it out.")
+    return value.value
 
 
 def _keywords(options: list[Node], allowed: tuple[str, ...], usage: str) -> dict[str, Node]:
@@ -287,6 +395,25 @@ def _expression(node: Node, depth: int) -> Expression:
             return _negated(operand) if node.children[0] == "-" else operand
         case "sum" | "product" | "power":
             return _arithmetic(node, depth)
+        case "disjunction" | "conjunction":
+            parts = [_truth(part, depth + len(_operands(node))) for part in _operands(node)]
+            return reduce(partial(Arithmetic, str(node.children[1])[0]), parts)
+        case "negation":
+            return Call("!", _truth(_operands(node)[0], depth + 1))
+        case "comparison":
+            _check_nesting(node, depth + len(_signs(node)))
+            pairs = zip(_signs(node), pairwise(_operands(node)), strict=True)
+            return reduce(
+                partial(Arithmetic, "&"), (Arithmetic(str(sign), *_compared(pair, depth)) for sign, pair in pairs)
+            )
+        case "membership" | "within" if len(_operands(node)) == 2 and _is_list(_operands(node)[1]):
+            sought, *values = _compared([_operands(node)[0], *_items(_operands(node)[1])], depth)
+            if not (values and all(isinstance(value, Constant | Text) for value in values)):
+                raise _Mistake(_operands(node)[1], "A list holds numbers, or texts in quotes.", _CONDITION)
+            membership = Call("in", sought, tuple(values))
+            return Call("!", membership) if str(node.children[1]).startswith("not") else membership
+        case "list":
+            raise _Mistake(node, "A list can only follow in, knots= or boundary=.", _CONDITION)
         case "call":
             return _call(node, depth)
         case "string":
@@ -296,6 +423,27 @@ def _expression(node: Node, depth: int) -> Expression:
         case "keyword":
             raise _Mistake(node, "The function does not take this argument.", "Give the column first, without a name=.")
     raise _Mistake(node, "An interaction cannot be used in arithmetic or as the response.", "Multiply numbers with *.")
+
+
+def _truth(node: Node, depth: int) -> Expression:
+    if isinstance(operand := _expression(node, depth), Constant):
+        raise _Mistake(node, "A number is neither true nor false.", "Compare on each side, as in x == 1 | x == 2.")
+    return operand
+
+
+def _compared(nodes: Sequence[Node], depth: int) -> list[Expression]:
+    """The operands of a comparison, the only place for text, TRUE and FALSE."""
+
+    def operand(node: Node) -> Expression:
+        if node.data == "name" and node.children[0] in _TRUTHS:
+            return Constant(_TRUTHS[str(node.children[0])])
+        return Text(tidy(_leaf_text(node))) if node.data == "string" else _expression(node, depth + 1)
+
+    operands = list(map(operand, nodes))
+    others = [each for each in operands if not isinstance(each, Text)]
+    if len(others) < len(operands) and not (len(others) == 1 and isinstance(others[0], Name)):
+        raise _Mistake(nodes[0], "Text can only be compared with a column, not with a number.", BACKTICKS)
+    return operands
 
 
 def _constant(node: Node) -> Constant:
@@ -313,6 +461,8 @@ def _negated(operand: Expression) -> Expression:
 
 def _arithmetic(node: Node, depth: int) -> Expression:
     first, *rest = _operands(node)
+    if node.data == "sum" and len(rest) > MAX_NESTING:
+        return _balanced_sum(list(zip(("+", *_signs(node)), (first, *rest), strict=True)), depth)
     # A chain groups from the left, so each further operation buries the earlier operands one level deeper.
     result = _expression(first, depth + len(rest))
     for index, (sign, part) in enumerate(zip(_signs(node), rest, strict=True)):
@@ -321,22 +471,40 @@ def _arithmetic(node: Node, depth: int) -> Expression:
     return result
 
 
+def _balanced_sum(addends: list[tuple[str, Node]], depth: int) -> Expression:
+    """A long sum by halves, so that it is not nested as deeply as it is long."""
+    if len(addends) > _LONGEST_CHAIN:
+        middle = len(addends) // 2
+        return Arithmetic("+", *(_balanced_sum(half, depth + 1) for half in (addends[:middle], addends[middle:])))
+    parts = [(sign, _expression(node, depth + len(addends))) for sign, node in addends]
+    return reduce(partial(Arithmetic, "+"), (part if sign == "+" else _negated(part) for sign, part in parts))
+
+
 def _call(node: Node, depth: int) -> Expression:
     function, (argument, *surplus) = _function(node), _operands(node)
-    if function in (*_FACTORS, "poly"):
+    if function in (*_FACTORS, "poly", *_SPLINES):
         raise _Mistake(
             node,
             f"{function}() makes several columns, so it cannot be used in arithmetic or as the response.",
             "Let it stand as a term on the right of ~, alone or in an interaction.",
         )
-    if surplus:
-        raise _Mistake(surplus[0], f"{function}() takes one argument.", f"Write it as {function}(x).")
+    if function == "offset":
+        raise _Mistake(node, "offset() takes one argument, and stands as a term.", "Write it as y ~ x + offset(z).")
+    fewest, most = FUNCTIONS.get(function, (1, 1))
+    if not fewest <= 1 + len(surplus) <= most:
+        wanted = {1: "one argument", 2: "one argument and a base", 3: "three arguments"}.get(
+            most, "two or more arguments"
+        )
+        usage = f"Write it as {function}({', '.join('xyz'[:fewest])}). It works row by row."
+        raise _Mistake(surplus[most - 1] if len(surplus) >= most else node, f"{function}() takes {wanted}.", usage)
+    if function == "log" and surplus and surplus[0].data == "keyword":
+        surplus = list(_keywords(surplus, ("base",), "log(x, 2)").values())
     inner = _expression(argument, depth + 1)
-    return inner if function == "I" else Call(function, inner)
+    return inner if function == "I" else Call(function, inner, tuple(_expression(each, depth + 1) for each in surplus))
 
 
 def _function(node: Node) -> str:
-    name = str(node.children[0])
+    name = _AS_IN_R.get(str(node.children[0]), str(node.children[0]))
     if name not in _KNOWN:
         advice = f"{_hint(name)} The functions are {', '.join(_KNOWN)}. {BACKTICKS}"
         raise _Mistake(node, f"The formula has an unknown function, {name[:40]!r}.", advice)

@@ -1,7 +1,7 @@
 """R's algebra of terms (Wilkinson and Rogers 1973; Chambers and Hastie 1992), and the columns that they need."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from suora.data.batch import Request
@@ -23,9 +23,11 @@ from suora.formula.tree import (
     Model,
     Name,
     Poly,
+    Spline,
     Term,
     Variable,
     columns_of,
+    compared_texts,
     has_intercept,
     leaves,
 )
@@ -180,6 +182,7 @@ def _request(response: Expression, model: Model) -> Request:
     numbers = {name for variable in used if not isinstance(variable, Name | Factor) for name in columns_of(variable)}
     numbers.update(in_response)
     values, names = numbers | bare, in_response | named
+    numbers -= {name for variable in (response, *used) for name, _ in compared_texts(variable)}
     return Request(
         values=tuple(name for name in names if name in values),
         labels=tuple(name for name in names if name in labels),
@@ -206,6 +209,12 @@ def _expand(parsed: Parsed, renamed: tuple[tuple[str, str], ...], order: tuple[s
     in_response = set(columns_of(response))
     others = [column for column in order if column not in in_response]
     terms = expand_terms(parsed.model, others, partial(_rename, names))
+    offsets = tuple(
+        variable.argument for term in terms for variable in term if isinstance(variable, Call) and _is_offset(variable)
+    )
+    if any(len(term) > 1 and any(map(_is_offset, term)) for term in terms):
+        raise SuoraError("An offset cannot be part of an interaction. Add it as a term of its own.")
+    terms = tuple(term for term in terms if not _is_offset(term[0]))
     if (response,) in terms:
         raise SuoraError(
             f"{label_of(response)!r} is the response, so it cannot also be a term. Remove it from the right of ~."
@@ -217,15 +226,19 @@ def _expand(parsed: Parsed, renamed: tuple[tuple[str, str], ...], order: tuple[s
         )
     if not terms and not parsed.intercept:
         raise SuoraError("The formula has no terms and no intercept, so there is nothing to fit. Add a term.")
-    return Formula(response, terms, parsed.intercept)
+    return Formula(response, terms, parsed.intercept, offsets)
+
+
+def _is_offset(variable: Variable) -> bool:
+    return isinstance(variable, Call) and variable.function == "offset"
 
 
 def _rename(names: Mapping[str, str], variable: Variable) -> Variable:
     match variable:
         case Factor(column, reference):
             return Factor(names.get(column, column), reference)
-        case Poly(argument, degree):
-            return Poly(_rename_expression(names, argument), degree)
+        case Poly(argument) | Spline(_, argument):
+            return replace(variable, argument=_rename_expression(names, argument))
     return _rename_expression(names, variable)
 
 
@@ -233,8 +246,10 @@ def _rename_expression(names: Mapping[str, str], expression: Expression) -> Expr
     match expression:
         case Name(name):
             return Name(names.get(name, name))
-        case Call(function, argument):
-            return Call(function, _rename_expression(names, argument))
+        case Call(function, argument, others):
+            return Call(
+                function, _rename_expression(names, argument), tuple(_rename_expression(names, each) for each in others)
+            )
         case Arithmetic(operator, left, right):
             return Arithmetic(operator, _rename_expression(names, left), _rename_expression(names, right))
     return expression

@@ -9,6 +9,7 @@ MAX_OPERATORS = 100_000
 
 MAX_NESTING = 100  # brackets, functions and arithmetic operations, one inside another
 MAX_DEGREE = 50  # of a polynomial, a power or an interaction
+MAX_SPLINE_COLUMNS = 500
 MAX_TERMS = 20_000
 MAX_COLUMNS = 12_000  # of the design, once factors and polynomials are spread out; a solve then takes 9 GB
 
@@ -30,23 +31,62 @@ class Constant:
 
 
 @dataclass(frozen=True)
+class Text:
+    """Quoted text, which a column of text or dates is compared with."""
+
+    value: str
+
+
+@dataclass(frozen=True)
 class Call:
-    """A function of one argument: log, log2, log10, log1p, exp, sqrt, abs, sin, cos, center, scale or "-"."""
+    """A function, a minus sign or a negation (!). For "in", the `others` are the values that are looked for."""
 
     function: str
     argument: "Expression"
+    others: tuple["Expression", ...] = ()
 
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """One of + - * / ^ on numbers."""
+    """An operator between two operands: + - * / ^ %% %/%, a comparison, & or |. True is 1, and false 0."""
 
     operator: str
     left: "Expression"
     right: "Expression"
 
 
-Expression = Name | Constant | Call | Arithmetic
+@dataclass(frozen=True)
+class Spline:
+    """`bs` or `ns`. Either `df` or the interior `knots` give its size; knots that are not given are learned."""
+
+    function: str
+    argument: "Expression"
+    df: int | None = None
+    knots: tuple[float, ...] | None = None
+    degree: int = 3
+    boundary: tuple[float, ...] | None = None
+
+    @property
+    def n_fixed(self) -> int:
+        """The columns that it has without any interior knot."""
+        return self.degree if self.function == "bs" else 1
+
+    @property
+    def n_columns(self) -> int:
+        return self.df or self.n_fixed + len(self.knots or ())
+
+
+@dataclass(frozen=True)
+class SplineColumn:
+    """One function of a spline's basis, or its derivative."""
+
+    spline: Spline
+    index: int
+    is_derivative: bool = False
+
+
+Expression = Name | Constant | Text | Call | Arithmetic | SplineColumn
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
 
 @dataclass(frozen=True)
@@ -66,7 +106,7 @@ class Poly:
 
 
 # A bare `Name` is a number or a factor, whichever its column turns out to hold.
-Variable = Expression | Factor | Poly
+Variable = Expression | Factor | Poly | Spline
 
 # The variables that a term multiplies, in the order of their first mention in the formula.
 Term = tuple[Variable, ...]
@@ -79,18 +119,55 @@ class Formula:
     response: Expression
     terms: tuple[Term, ...]
     intercept: bool
+    offsets: tuple[Expression, ...] = ()  # terms whose coefficient is one
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [self.response, *(variable for term in self.terms for variable in term), *self.offsets]
+
+
+def operands_of(variable: Variable) -> tuple[Expression, ...]:
+    match variable:
+        case Call(_, argument, others):
+            return argument, *others
+        case Arithmetic(_, left, right):
+            return left, right
+        case Poly(argument) | Spline(_, argument) | SplineColumn(Spline(_, argument)):
+            return (argument,)
+    return ()
+
+
+def nodes_of(variable: Variable) -> Iterator[Variable]:
+    """Every part of a variable, from left to right, and each after those within it."""
+    for operand in operands_of(variable):
+        yield from nodes_of(operand)
+    yield variable
 
 
 def columns_of(variable: Variable) -> Iterator[str]:
     """The columns that a variable reads, from left to right, repeats included."""
-    match variable:
-        case Name(column) | Factor(column):
-            yield column
-        case Call(_, argument) | Poly(argument):
-            yield from columns_of(argument)
-        case Arithmetic(_, left, right):
-            yield from columns_of(left)
-            yield from columns_of(right)
+    if isinstance(variable, Name | Factor):
+        yield variable.name if isinstance(variable, Name) else variable.column
+    for operand in operands_of(variable):
+        yield from columns_of(operand)
+
+
+def is_condition(variable: Variable) -> bool:
+    if isinstance(variable, Arithmetic):
+        return variable.operator in (*COMPARISONS, "&", "|")
+    return isinstance(variable, Call) and variable.function in ("!", "in")
+
+
+def compared_texts(variable: Variable) -> Iterator[tuple[str, str]]:
+    """Each column that is compared with text, with that text."""
+    for node in () if isinstance(variable, Name) else nodes_of(variable):
+        operands = operands_of(node)
+        for name in (each.name for each in operands if isinstance(each, Name)):
+            yield from ((name, each.value) for each in operands if isinstance(each, Text))
+
+
+def splines_of(formula: Formula) -> list[Spline]:
+    return list(dict.fromkeys(variable for term in formula.terms for variable in term if isinstance(variable, Spline)))
 
 
 def term_columns(term: Term) -> set[str]:
@@ -154,16 +231,12 @@ def has_intercept(model: Model) -> bool:
 
 def standardised_calls(formula: Formula) -> list[Call]:
     """Every `center` and `scale` of a formula, inner ones first."""
-    variables = (formula.response, *(variable for term in formula.terms for variable in term))
-    return list(dict.fromkeys(call for variable in variables for call in standardised_within(variable)))
+    return list(dict.fromkeys(call for variable in formula.variables for call in standardised_within(variable)))
 
 
 def standardised_within(variable: Variable) -> Iterator[Call]:
     """Every `center` and `scale` in a variable, inner ones first."""
-    if isinstance(variable, Arithmetic):
-        yield from standardised_within(variable.left)
-        yield from standardised_within(variable.right)
-    elif isinstance(variable, Call | Poly):
-        yield from standardised_within(variable.argument)
-        if isinstance(variable, Call) and variable.function in ("center", "scale"):
-            yield variable
+    for operand in operands_of(variable):
+        yield from standardised_within(operand)
+    if isinstance(variable, Call) and variable.function in ("center", "scale"):
+        yield variable

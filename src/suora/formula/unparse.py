@@ -7,10 +7,31 @@ from itertools import pairwise
 
 from suora.data.batch import loose
 from suora.formula.parser import BARE_NAME
-from suora.formula.tree import Arithmetic, Call, Constant, Expression, Factor, Formula, Name, Poly, Term, Variable
+from suora.formula.tree import (
+    COMPARISONS,
+    Arithmetic,
+    Call,
+    Constant,
+    Expression,
+    Factor,
+    Formula,
+    Name,
+    Poly,
+    Spline,
+    SplineColumn,
+    Term,
+    Text,
+    Variable,
+    operands_of,
+)
 
-_SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(5)
-_BINDING = {"+": _SUM, "-": _SUM, "*": _PRODUCT, "/": _PRODUCT, "^": _POWER}
+_OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(9)
+_BINDING = {
+    **{"|": _OR, "&": _AND, "+": _SUM, "-": _SUM, "^": _POWER},
+    **dict.fromkeys(COMPARISONS, _COMPARISON),
+    **dict.fromkeys(("*", "/", "%%", "%/%"), _PRODUCT),
+}
+_RESERVED = ("TRUE", "True", "FALSE", "False")
 
 
 def label_of(variable: Variable) -> str:
@@ -20,7 +41,7 @@ def label_of(variable: Variable) -> str:
 
 def quote(name: str) -> str:
     """A column's name as a formula needs it."""
-    return name if re.fullmatch(BARE_NAME, name) else _enclosed(name, "`")
+    return name if re.fullmatch(BARE_NAME, name) and name not in _RESERVED else _enclosed(name, "`")
 
 
 def unparse(formula: Formula) -> str:
@@ -33,7 +54,8 @@ def unparse(formula: Formula) -> str:
         text = start
     elif not formula.intercept:
         text = f"0 + {text}"
-    return f"{_expression(formula.response, quote)} ~ {text}"
+    offsets = "".join(f" + offset({source_text(offset)})" for offset in formula.offsets)
+    return f"{_expression(formula.response, quote, _SUM)} ~ {text}{offsets}"
 
 
 def _order_to_declare(terms: Sequence[Term]) -> list[Variable]:
@@ -69,13 +91,21 @@ def _variable(variable: Variable, column: Callable[[str], str]) -> str:
             return f"C({column(name)})"
         case Poly(argument, degree):
             return f"poly({_expression(argument, column)},{degree})"
+        case Spline(function, argument, df, knots, degree, boundary):
+            given = {"df": df, "knots": knots, "degree": degree if degree != 3 else None, "boundary": boundary}
+            options = "".join(f",{name}={_numbers(value)}" for name, value in given.items() if value is not None)
+            return f"{function}({_expression(argument, column)}{options})"
         case Arithmetic("^", base, Constant()) if _binding(base) == _ATOM:
             return _expression(variable, column)
     text = _expression(variable, column)
     return text if _binding(variable) == _ATOM else f"I({text})"
 
 
-def _expression(expression: Expression, column: Callable[[str], str], at_least: int = _SUM) -> str:
+def _numbers(value: float | tuple[float, ...]) -> str:
+    return f"[{','.join(map(_numbers, value))}]" if isinstance(value, tuple) else repr(value).removesuffix(".0")
+
+
+def _expression(expression: Expression, column: Callable[[str], str], at_least: int = _OR) -> str:
     """The text, in brackets if it binds less tightly than `at_least`."""
     match expression:
         case Name(name):
@@ -84,13 +114,27 @@ def _expression(expression: Expression, column: Callable[[str], str], at_least: 
             text = typed or repr(float(value)).removesuffix(".0")
         case Call("-", argument):
             text = "-" + _expression(argument, column, _SIGN)
-        case Call(function, argument):
-            text = f"{function}({_expression(argument, column)})"
+        case Text(value):
+            text = _enclosed(value, '"')
+        case SplineColumn(spline, index):
+            text = f"{_variable(spline, column)}[{index + 1}]"
+        case Call("!", argument):
+            text = "!" + _expression(argument, column, _SUM)
+        case Call("in", argument, values):
+            text = (
+                f"{_expression(argument, column, _SUM)} in [{','.join(_expression(each, column) for each in values)}]"
+            )
+        case Call(function):
+            text = f"{function}({','.join(_expression(each, column) for each in operands_of(expression))})"
         case Arithmetic("^", left, right):
             text = f"{_expression(left, column, _ATOM)}^{_expression(right, column, _SIGN)}"
         case Arithmetic(operator, left, right):
             binding = _BINDING[operator]
-            text = _expression(left, column, binding) + operator + _expression(right, column, binding + 1)
+            text = (
+                _expression(left, column, binding + (binding == _COMPARISON))
+                + operator
+                + _expression(right, column, binding + 1)
+            )
     return text if _binding(expression) >= at_least else f"({text})"
 
 
@@ -98,8 +142,8 @@ def _binding(expression: Expression) -> int:
     match expression:
         case Arithmetic(operator):
             return _BINDING[operator]
-        case Call("-"):
-            return _SIGN
+        case Call("-" | "!" | "in" as sign):
+            return {"-": _SIGN, "!": _NOT, "in": _COMPARISON}[sign]
         case Constant(value, typed) if value < 0 or typed.startswith("-"):
             return _SIGN
     return _ATOM

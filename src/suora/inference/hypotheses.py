@@ -1,16 +1,18 @@
 """F tests under a fit's covariance: of linear hypotheses, of each term, and of one fit nested in another."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from suora.design.design import Design
-from suora.errors import SuoraError
+from suora.errors import Caution, SuoraError
 from suora.inference.restrictions import CONSTANT, Linear, read_restrictions
 from suora.inference.results import Results
 from suora.inference.statistics import df_residual, df_test, f_p_value, is_unseen, sigma, sse, wald_f
@@ -49,37 +51,29 @@ def f_test(solution: Solution, departures: Floats, axes: Floats) -> FTest:
 
 
 def wald_test(design: Design, solution: Solution, hypothesis: str | Sequence[str]) -> FTest:
-    texts = hypothesis if isinstance(hypothesis, list | tuple) else [hypothesis]
-    if not (texts and all(isinstance(text, str) for text in texts)):
-        raise SuoraError(f'A hypothesis is text such as "a = b, c = 0", not {shown(hypothesis)}.')
-    spaces = Subspaces(solution, "A test")
-    restrictions = [each for text in texts for each in read_restrictions(str(text), design.names, design.terms)]
-    weights, constants = _independent([_on_working(design, solution, spaces, each) for each in restrictions], spaces)
-    # The response's working column is the written one less this offset.
-    estimates = solution.working_coef + solution.change.offset(solution.response)
-    departures = weights @ estimates * solution.change.units[solution.response] + constants
-    axes, triangle = np.linalg.qr((weights @ spaces.r_inverse).T)
-    return f_test(solution, solve_triangular(triangle, departures, trans="T", check_finite=False), axes.T)
-
-
-def _on_working(design: Design, solution: Solution, spaces: Subspaces, restriction: Linear) -> Combination:
-    """A restriction as exact weights on the working coefficients, the largest of size one, and then its constant."""
-    weights: dict[int, Any] = {}
-    for place, weight in restriction.items():
-        if place == CONSTANT or not weight:
-            continue
+    spaces, restrictions = Subspaces(solution, "A test"), read_restrictions(hypothesis, design)
+    for place in (place for each in restrictions for place, weight in each.items() if place != CONSTANT and weight):
         if not solution.kept[place]:
             state = "aliased" if any(relation.term == place for relation in solution.relations) else "held at zero"
             raise SuoraError(
                 f"{shown(design.names[place])} is {state}, so it has no estimate to test. "
                 "Leave it out of the hypothesis."
             )
-        for working, part in spaces.coefficients[place].items():
-            share = weight * part / Fraction(float(solution.change.units[place]))
-            weights[working] = weights.get(working, 0) + share
-    largest = max(map(abs, weights.values()), default=0) or 1
-    weights[len(design.names)] = restriction.get(CONSTANT, Fraction(0))
-    return {place: weight / largest for place, weight in weights.items()}
+    return f_test(solution, *_departures(solution, spaces, restrictions))
+
+
+def _departures(solution: Solution, spaces: Subspaces, restrictions: Sequence[Linear]) -> tuple[Floats, Floats]:
+    """How far the fit is from some restrictions along orthonormal rows in the coordinates of `effects`, and those."""
+    exact = []
+    for restriction in restrictions:
+        weights = spaces.on_working({place: weight for place, weight in restriction.items() if place != CONSTANT})
+        largest = max(map(abs, weights.values()), default=0) or 1
+        weights[len(solution.coef)] = restriction.get(CONSTANT, Fraction(0))
+        exact.append({place: weight / largest for place, weight in weights.items()})
+    table, constants = _independent(exact, spaces)
+    departures, root = spaces.combined(table)
+    axes, triangle = np.linalg.qr(root.T)
+    return solve_triangular(triangle, departures + constants, trans="T", check_finite=False), axes.T
 
 
 def _independent(restrictions: Sequence[Combination], spaces: Subspaces) -> tuple[Floats, Floats]:
@@ -97,11 +91,13 @@ def _independent(restrictions: Sequence[Combination], spaces: Subspaces) -> tupl
 
 
 def anova_columns(design: Design, solution: Solution, type: int = 2) -> dict[str, Any]:
-    """Analysis of variance: each term after those before it (type 1), or after all that do not contain it (type 2)."""
-    if type not in (1, 2):
-        raise SuoraError(f"anova has types 1 and 2, not {type!r}. For any other hypothesis, use test().")
+    """Analysis of variance: each term after those before it (type 1), after all that do not contain it (type 2),
+    or after all others under sum-to-zero coding (type 3).
+    """
+    if type not in (1, 2, 3):
+        raise SuoraError(f"anova has types 1, 2 and 3, not {type!r}. For any other hypothesis, use test().")
     spaces = Subspaces(solution, "anova")
-    lines = list(_sequential(design, solution, spaces) if type == 1 else _marginal(design, solution, spaces))
+    lines = list({1: _sequential, 2: _marginal, 3: _averaged}[type](design, solution, spaces))
     denominator = df_residual(solution) if type == 1 else df_test(solution)
     return {
         "term": [*design.terms, "Residuals"],
@@ -119,6 +115,11 @@ def anova_notes(solution: Solution, columns: Mapping[str, Any]) -> Iterator[str]
         for line in zip(columns["term"][:-1], columns["df"], columns["f_value"], strict=False)
         if np.isnan(line[2])
     ]
+    if unknown := list(compress(columns["term"], np.isnan(columns["sum_sq"]))):
+        lines = [line for line in lines if line[0] not in unknown]
+        yield Caution(
+            f"Type 3 has no test of {listed(unknown)}: it averages over an empty cell or an aliased term. Use type 2."
+        )
     if empty := [term for term, df in lines if not df]:
         yield f"There is no F for {listed(empty)}: each adds nothing to the terms that it is tested after."
     if terms := [term for term, df in lines if df]:
@@ -159,6 +160,67 @@ def _marginal(design: Design, solution: Solution, spaces: Subspaces) -> Iterator
             is_seen = not is_unseen(solution.covariance.unseen, axes[n_given:]).any()
             f_value = wald_f(axes @ effects, axes @ root, sigma(solution), n_given) if is_seen else math.nan
         yield df, size, f_value
+
+
+def _averaged(design: Design, solution: Solution, spaces: Subspaces) -> Iterator[Line]:
+    """Each term's effect, averaged equally over the levels of the factors that it interacts with."""
+    alike = defaultdict(list)
+    for place, column in enumerate(design.columns):
+        alike[tuple(name for name, _ in column.numbers)].append(place)
+    for places in design.terms.values():
+        restrictions = _average_effects(design, places, alike)
+        if not all(_is_estimable(solution, each) for each in restrictions) and any(
+            len(each) > 1 for each in restrictions
+        ):
+            yield len(places), math.nan, math.nan
+            continue
+        if all(len(each) == 1 for each in restrictions):
+            axes = spaces.added_by(places)
+            departures = axes @ solution.effects
+        else:
+            kept = [{place: weight for place, weight in each.items() if solution.kept[place]} for each in restrictions]
+            departures, axes = _departures(solution, spaces, kept)
+        yield len(axes), length(departures), f_test(solution, departures, axes).f_value if len(axes) else math.nan
+
+
+def _average_effects(design: Design, places: list[int], alike: Mapping[tuple[str, ...], list[int]]) -> list[Linear]:
+    """For each column of a term, the coefficient that it would have if the other factors' codes added up to zero."""
+    columns, sizes = design.columns, [len(levels.texts) for levels in design.levels]
+    own = {factor: {dict(columns[at].levels)[factor] for at in places} for factor, _ in columns[places[0]].levels}
+    references = {factor: min(set(range(sizes[factor])) - used, default=None) for factor, used in own.items()}
+    contrasted = {factor for factor, reference in references.items() if reference is not None}
+    effects: list[Linear] = []
+    others: dict[tuple[str, ...], list[tuple[int, dict[int, int]]]] = {}
+    for place in places:
+        if (key := tuple(name for name, _ in columns[place].numbers)) not in others:
+            found = (
+                (at, dict(columns[at].levels)) for at in alike[key] if columns[at].term not in (-1, columns[place].term)
+            )
+            others[key] = [
+                (at, levels) for at, levels in found if contrasted <= levels.keys() and levels.keys() - own.keys()
+            ]
+        effects.append({place: Fraction(1)})
+        for at, levels in others[key]:
+            shared = (
+                (levels[factor], level, references[factor])
+                for factor, level in columns[place].levels
+                if factor in levels
+            )
+            if sign := math.prod((theirs == level) - (theirs == reference) for theirs, level, reference in shared):
+                effects[-1][at] = Fraction(sign, math.prod(sizes[factor] for factor in levels.keys() - own.keys()))
+    return effects
+
+
+def _is_estimable(solution: Solution, weights: Linear) -> bool:
+    """Whether a combination of the coefficients is the same whichever of some aliased terms is left out."""
+    for relation in solution.relations:
+        parts = [
+            float(weights.get(relation.term, 0)),
+            *(-own * weights.get(at, 0) for at, own in relation.weights.items()),
+        ]
+        if abs(sum(parts)) > _AGREEMENT * sum(map(abs, parts)):
+            return False
+    return True
 
 
 def _with_containing(design: Design) -> Iterator[tuple[list[int], set[int]]]:

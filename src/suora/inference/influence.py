@@ -5,6 +5,7 @@ A fit holds no rows, so they are given again, and the same pass makes sure that 
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +56,24 @@ def require_fitted_rows(
     )
 
 
+def require_same_rows(design: Design, solution: Solution, source: Source) -> None:
+    """`require_fitted_rows`, in a pass of its own."""
+    hat = HatMatrix.of(solution, design.n_dense)
+    counts, sums = source.total(partial(_fingerprint_of_batch, design, hat)).parts
+    require_fitted_rows(design, solution, hat, counts, pairwise_sum(sums) if sums else None)
+
+
+@np.errstate(all="ignore")
+def _fingerprint_of_batch(design: Design, hat: HatMatrix, batch: Any) -> Sums:
+    matrix = design.matrix(batch)
+
+    def of_block(span: slice) -> Sums:
+        rows = hat.rows(matrix, span)
+        return fingerprint(rows, rows.residuals(), rows.leverages()[0])
+
+    return Sums((matrix.row_counts(), [matrix.sum_blocks(of_block, hat.block_rows(matrix))] if matrix.n_rows else []))
+
+
 def _agree(design: Design, solution: Solution, hat: HatMatrix, sums: Sums) -> bool:
     squares, leverage, products, basis_squares = sums.parts
     if not np.isfinite(basis_squares).all():
@@ -75,22 +94,31 @@ def _agree(design: Design, solution: Solution, hat: HatMatrix, sums: Sums) -> bo
 
 
 @np.errstate(all="ignore")
-def observation_columns(design: Design, solution: Solution, source: Source) -> dict[str, Floats]:
+def observation_columns(design: Design, solution: Solution, source: Source, dfbetas: bool = False) -> dict[str, Floats]:
     """The columns of `Fit.observations`, with NaN at the rows that the fit left out."""
     hat, counts, sums, parts = HatMatrix.of(solution, design.n_dense), RowCounts(0, 0), [], []
+    names = [*COLUMNS, *(f"dfbetas[{name}]" for name in design.names if dfbetas)]
+    # These rows turn a row of Q into its pull on each coefficient, in that coefficient's standard errors.
+    pulls = np.full((len(names) - len(COLUMNS), len(hat.q_map)), np.nan)
+    if dfbetas and solution.is_projection:
+        pulls = solution.coefficient_root() / solution.unit_errors[:, None]
     for matrix in map(design.matrix, source.batches()):
         # One array each, so that a table can take them over without a copy.
-        columns = [np.empty(matrix.n_rows) for _ in COLUMNS]
+        columns = [np.empty(matrix.n_rows) for _ in names]
         if matrix.n_rows:
-            sums.append(matrix.sum_blocks(partial(_fill, solution, hat, matrix, columns), hat.block_rows(matrix)))
+            sums.append(
+                matrix.sum_blocks(partial(_fill, solution, hat, pulls, matrix, columns), hat.block_rows(matrix))
+            )
         counts += matrix.row_counts()
         parts.append(list(map(matrix.at_input_rows, columns)))
     require_fitted_rows(design, solution, hat, counts, pairwise_sum(sums) if sums else None)
     joined = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-    return dict(zip(COLUMNS, joined, strict=True))
+    return dict(zip(names, joined, strict=True))
 
 
-def _fill(solution: Solution, hat: HatMatrix, matrix: DesignMatrix, columns: list[Floats], span: slice) -> Sums:
+def _fill(
+    solution: Solution, hat: HatMatrix, pulls: Floats, matrix: DesignMatrix, columns: list[Floats], span: slice
+) -> Sums:
     rows, xp, is_exact_fit = hat.rows(matrix, span), matrix.device.xp, not solution.residual_length
     residuals, (leverages, freedom) = rows.residuals(), rows.leverages()
     sums = fingerprint(rows, residuals, leverages)
@@ -98,6 +126,8 @@ def _fill(solution: Solution, hat: HatMatrix, matrix: DesignMatrix, columns: lis
     plain = xp.zeros_like(residuals) if is_exact_fit else residuals * float(hat.scale)
     if matrix.weights is not None:
         fitted, plain = fitted / rows.block.column(0), plain / rows.block.column(0)
+    if (offsets := matrix.offsets(span)) is not None:
+        fitted = fitted + offsets
     if not solution.is_projection:
         leverages = freedom = leverages * math.nan
     elif xp.any(is_pinned := xp.isnan(freedom)):
@@ -110,6 +140,10 @@ def _fill(solution: Solution, hat: HatMatrix, matrix: DesignMatrix, columns: lis
         *_influence(residuals, leverages, freedom, df, solution.rank, xp),
         plain / freedom,
     )
+    if len(pulls):
+        student = figures[COLUMNS.index("student_residual")]
+        moves = (matrix.device.put(pulls) @ rows.q()) * (student / xp.sqrt(freedom))
+        figures += tuple(moves[place, :] for place in range(len(pulls)))
     for column, values in zip(columns, figures, strict=True):
         column[span] = matrix.device.get(values)
     return sums

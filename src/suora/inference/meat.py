@@ -197,6 +197,17 @@ def _grouping(groups: Indices, size: int, weights: Floats) -> Any:
     return sparse.csc_array((weights, groups, np.arange(len(groups) + 1)), shape=(size, len(groups)))
 
 
+def sums_by_group(block: Block, groups: Indices, size: int, weights: Floats) -> Any:
+    """The weighted sums of the basis, a row for each of `size` groups. The matrix is sparse if the basis has cells."""
+    if not block.cells:
+        return _grouping(groups, size, weights) @ block.dense().T
+    by_cell = [
+        sparse.csr_array((block.values[column] * weights, (groups, cells.codes)), shape=(size, cells.size))
+        for cells, column, _ in block.cell_columns()
+    ]
+    return sparse.hstack((sparse.csr_array(_grouping(groups, size, weights) @ block.values.T), *by_cell), format="csr")
+
+
 def cluster_sums(matrix: DesignMatrix, hat: HatMatrix) -> ClusterSums:
     levels = tuple(labels.levels for labels in matrix.clusters)
     present, groups = _crossings([labels.codes for labels in matrix.clusters], levels)
@@ -204,15 +215,8 @@ def cluster_sums(matrix: DesignMatrix, hat: HatMatrix) -> ClusterSums:
 
     def of_block(span: slice) -> Any:
         rows, own = hat.rows(matrix, span), groups[span]
-        residuals, block = rows.block.device.get(rows.counted(rounded(rows.residuals()))), rows.block.rounded()
-        if not block.cells:
-            return _grouping(own, size, residuals) @ block.dense().T
-        by_cell = [
-            sparse.csr_array((block.values[column] * residuals, (own, cells.codes)), shape=(size, cells.size))
-            for cells, column, _ in block.cell_columns()
-        ]
-        return sparse.hstack(
-            (sparse.csr_array(_grouping(own, size, residuals) @ block.values.T), *by_cell), format="csr"
+        return sums_by_group(
+            rows.block.rounded(), own, size, rows.block.device.get(rows.counted(rounded(rows.residuals())))
         )
 
     if not matrix.n_rows:

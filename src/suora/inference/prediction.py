@@ -4,7 +4,7 @@ All are computed in the shifted basis, where they keep their digits.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -72,6 +72,7 @@ class Predictor:
         self._design, self._solution, self._interval = design, solution, interval
         self._maps, self._n_broken = solution.fitted_map[None, :], np.zeros(len(solution.relations), dtype=np.int64)
         self._n_far, self._first_far = 0, ""
+        self._past: dict[str, None] = {}
         if solution.relations:
             self._relations, self._tolerances = relation_maps(solution)
         if interval is not None:
@@ -87,6 +88,7 @@ class Predictor:
         batch, weights = self._design.apart_from_weights(batch)
         matrix, interval = self._design.matrix(batch, with_response=False), self._interval
         fitted, *spreads = self._figures(matrix)
+        self._past |= dict.fromkeys(self._design.past_data(matrix))
         if weights is None and interval:
             weights = interval.weights
         if self._with_leverage and (weights is not None or not self._solution.counts.log_weights):
@@ -110,6 +112,8 @@ class Predictor:
             block = matrix.block(span)
             combined = block.combine(self._maps)
             figures[0, span] = combined[0, :]
+            if (offsets := matrix.offsets(span)) is not None:
+                figures[0, span] += offsets
             if self._interval is not None:
                 figures[1, span] = xp.sum(combined[1:, :] ** 2, axis=0)
             if hat is not None:
@@ -146,6 +150,8 @@ class Predictor:
                 f"Some rows break the relation that made {listed(names)} aliased. The fitted data say nothing about "
                 "such rows, so their predictions are NaN. To predict them, fit again without the aliased terms."
             )
+        for phrase in self._past:
+            warn(f"Some rows lie past the data: {phrase}, and beyond that it can swing wildly. ns() goes on straight.")
         if self._n_far:
             rows = (
                 f"{self._n_far:,} rows, from {self._first_far} on, lie"
@@ -199,7 +205,12 @@ def _open(design: Design, data: Any, weights: Any, is_needed: bool, verbatim: bo
 
 
 def predicted_batches(
-    fit: Results, data: Any, interval: Interval | None, with_leverage: bool, verbatim: bool = False
+    fit: Results,
+    data: Any,
+    interval: Interval | None,
+    with_leverage: bool,
+    original_scale: bool,
+    verbatim: bool = False,
 ) -> Iterator[tuple[Any, dict[str, Real]]]:
     """Each batch with its predictions. A row's leverage depends on its weight, so that is read if it is there."""
     predictor, weights = Predictor(fit.design, fit.solution, interval, with_leverage), interval and interval.weights
@@ -207,13 +218,23 @@ def predicted_batches(
     if not is_needed and with_leverage and not isinstance(fit.roles.weights, Given):
         weights = fit.roles.weights
     source = _open(fit.design, data, weights, is_needed, verbatim)
-    yield from predictor.each_batch(source)
+    undo = fit.design.original_scale() if original_scale and fit.design.formula else None
+    for batch, figures in predictor.each_batch(source):
+        yield batch, figures if undo is None else undone(undo, figures, "lower", "upper")
     # There is no summary to say which lines of an echoed file were left out.
     announce(map(Caution, source.notes) if verbatim else source.notes)
 
 
-def _predicted(fit: Results, data: Any, interval: Interval | None) -> dict[str, Real]:
-    parts = [figures for _, figures in predicted_batches(fit, data, interval, interval is not None)]
+def undone(undo: Callable[[Floats], Floats], figures: Mapping[str, Floats], low: str, high: str) -> dict[str, Floats]:
+    """Figures on the response's own scale. A falling transformation swaps the ends of an interval."""
+    own = {name: undo(values) for name, values in figures.items()}
+    if low in own:
+        own[low], own[high] = np.minimum(own[low], own[high]), np.maximum(own[low], own[high])
+    return own
+
+
+def _predicted(fit: Results, data: Any, interval: Interval | None, original_scale: bool) -> dict[str, Real]:
+    parts = [figures for _, figures in predicted_batches(fit, data, interval, interval is not None, original_scale)]
     if len(parts) == 1:
         return parts[0]
     names = ("fitted",) if interval is None else ("fitted", "lower", "upper")
@@ -238,19 +259,21 @@ def _by_coefficients(design: Design, solution: Solution, x: Floats) -> Floats | 
         return fitted if math.isfinite(np.add.reduce(fitted)) else None
 
 
-def predict(fit: Results, data: Any) -> Any:
+def predict(fit: Results, data: Any, original_scale: bool = False) -> Any:
     is_plain = type(data) is np.ndarray and data.dtype == np.float64
     if is_plain and (fitted := _by_coefficients(fit.design, fit.solution, data)) is not None:
         return fitted
     if is_dask(data):
         from suora.data.dask import lazy_vector
 
-        return lazy_vector(partial(predict, fit), _only_predictors(fit.design, data), "fitted")
-    return _predicted(fit, data, None)["fitted"]
+        return lazy_vector(
+            partial(predict, fit, original_scale=original_scale), _only_predictors(fit.design, data), "fitted"
+        )
+    return _predicted(fit, data, None, original_scale)["fitted"]
 
 
-def predict_interval(fit: Results, data: Any, interval: Interval) -> Any:
-    columns = partial(_interval_columns, fit, interval)
+def predict_interval(fit: Results, data: Any, interval: Interval, original_scale: bool) -> Any:
+    columns = partial(_interval_columns, fit, interval, original_scale)
     if is_dask(data):
         from suora.data.dask import lazy_table
 
@@ -260,8 +283,8 @@ def predict_interval(fit: Results, data: Any, interval: Interval) -> Any:
     return make_table(columns(data), table_kind(data), index_of=data)
 
 
-def _interval_columns(fit: Results, interval: Interval, data: Any) -> dict[str, Floats]:
-    return {name: to_host(values) for name, values in _predicted(fit, data, interval).items()}
+def _interval_columns(fit: Results, interval: Interval, original_scale: bool, data: Any) -> dict[str, Floats]:
+    return {name: to_host(values) for name, values in _predicted(fit, data, interval, original_scale).items()}
 
 
 def _only_predictors(design: Design, data: Any, weights: Any = None) -> Any:
@@ -271,6 +294,26 @@ def _only_predictors(design: Design, data: Any, weights: Any = None) -> Any:
     if design.formula is None:
         return data
     return only_columns(data, set(_open(design, without_rows(data), weights, True).selection.names.values()))
+
+
+@np.errstate(all="ignore")
+def residuals_of(design: Design, solution: Solution, batch: Any) -> Floats:
+    """Unweighted, for every row of a batch: NaN where one is left out, or breaks the relation of an aliased term."""
+    matrix, predictor = design.matrix(batch), Predictor(design, solution)
+    residuals = np.empty(matrix.n_rows)
+
+    def fill(span: slice) -> int:
+        block = matrix.block(span)
+        residuals[span] = matrix.device.get(block.combine(solution.residual_map[None, :])[0, :])
+        if (is_broken := predictor.broken(block)) is not None:
+            residuals[span][matrix.device.get(is_broken).any(axis=0)] = np.nan
+        return 0
+
+    if matrix.n_rows:
+        matrix.sum_blocks(fill, matrix.block_rows())
+        if not math.isfinite(residuals.sum()):
+            matrix.require_finite(allow_nan=True)
+    return cast(Floats, matrix.at_input_rows(residuals))
 
 
 @dataclass(frozen=True)
@@ -381,6 +424,9 @@ def _errors_of_batch(design: Design, solution: Solution, batch: Any) -> _Errors:
     def of_block(span: slice) -> _Errors:
         block = matrix.block(span)
         truth, predicted = block.column(own), block.combine(to_predicted[None, :])[0, :]
+        if (offsets := matrix.offsets(span)) is not None:
+            offsets = offsets / solution.change.units[solution.response]
+            truth, predicted = truth + offsets, predicted + offsets
         if (is_broken := predictor.broken(block)) is None:
             return _Errors.of(truth, predicted, xp)
         obeys = ~xp.any(is_broken, axis=0)

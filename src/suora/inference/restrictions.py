@@ -1,42 +1,131 @@
-"""Reading linear hypotheses such as `2 * a - b = 1, c = 0`. The text is data: nothing in it is run.
+"""Reading expressions of a fit's coefficients, such as `2 * a - b = 1, c = 0`. Nothing in them is run.
 
-A term's name may hold any character, operators too, so names are looked up among the fit's own rather than cut out
-by a grammar.
+They are in the language of formulas. But a term's name may hold any character, operators too, so names are first
+looked up among the fit's own and put between backticks.
 """
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from itertools import pairwise
+from itertools import product as cartesian
+from typing import cast
 
+import numpy as np
+
+from suora.design.design import Design
+from suora.design.transforms import FUNCTIONS, OPERATORS
 from suora.errors import SuoraError
-from suora.formula.unparse import loose_label
+from suora.formula.derivatives import is_step, partial_derivatives
+from suora.formula.parser import parse_expressions
+from suora.formula.tree import (
+    MAX_DEGREE,
+    MAX_NESTING,
+    Arithmetic,
+    Call,
+    Constant,
+    Expression,
+    Name,
+    columns_of,
+    operands_of,
+)
+from suora.formula.unparse import loose_label, quote
 from suora.wording import listed, near_miss, shown
 
 CONSTANT = -1
 Linear = dict[int, Fraction]  # the weight of each coefficient, by its place, and under `CONSTANT` a number
 
 _NUMBER = re.compile(r"(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?")
-_END_OF_OPERAND = re.compile(r"[-+/=,;)\n]|(?<!\*)\*(?!\*)|\Z")
-_DEEPEST = 50
+_END_OF_OPERAND = re.compile(r"[-+/=,;)\n^]|(?<!\*)\*|\Z")
+_CALL = re.compile(rf"(?:{'|'.join(name for name in FUNCTIONS if name != '-')})\(")
+_MOST_BITS = 5000  # of an exact number; a longer one is rounded
 _EXAMPLE = 'Write equations such as "a = b, 2 * c - d = 1".'
 
 
-def read_restrictions(text: str, names: Sequence[str], terms: Mapping[str, Sequence[int]]) -> list[Linear]:
-    """Each restriction as a sum that should be zero. `terms` gives the columns of each term, for a hint."""
-    return _Parser(text, names, terms).restrictions()
+def read_equations(given: str | Sequence[str], design: Design) -> list[tuple[str, tuple[Expression, ...]]]:
+    """Each equation or lone expression as it was typed, with its sides. A `Name` in them is a coefficient's."""
+    texts = given if isinstance(given, list | tuple) else [given]
+    if not (texts and all(isinstance(text, str) for text in texts)):
+        raise SuoraError(f'A hypothesis or an estimate is text such as "a = b, c = 0" or "a - b", not {shown(given)}.')
+    found = (pair for text in texts for pair in _Scanner(str(text), design.names, design.terms).equations())
+    return [(typed, parse_expressions(quoted, "equation")) for typed, quoted in found]
 
 
-def _scaled(linear: Linear, factor: Fraction) -> Linear:
-    return {place: weight * factor for place, weight in linear.items()}
+class Linearisation:
+    """Expressions and their gradients at some coefficients. Sums, products and quotients are exact."""
+
+    def __init__(self, names: Sequence[str], coefficient: Callable[[int], Fraction]) -> None:
+        self._places, self._coefficient = {name: place for place, name in enumerate(names)}, coefficient
+        self._values: dict[Expression, Fraction] = {}
+
+    def value(self, node: Expression) -> Fraction:
+        """An `ArithmeticError` or a `ValueError` if it is undefined."""
+        if node not in self._values:
+            value = self._value(node)
+            is_long = value.numerator.bit_length() + value.denominator.bit_length() > _MOST_BITS
+            self._values[node] = Fraction(float(value)) if is_long else value
+        return self._values[node]
+
+    @np.errstate(all="ignore")
+    def _value(self, node: Expression) -> Fraction:
+        operands = list(map(self.value, operands_of(node)))
+        match node:
+            case Name(name):
+                return self._coefficient(self._places[name])
+            case Constant(value, text):
+                return Fraction(text or value)
+            case Arithmetic("^", _, Constant(power)) if power.is_integer() and abs(power) <= MAX_DEGREE:
+                return operands[0] ** int(power)
+            case Arithmetic("^"):
+                return Fraction(float(np.power(float(operands[0]), float(operands[1]))))
+            case Arithmetic(sign):
+                return cast(Fraction, OPERATORS[sign](*operands))
+            case Call("-"):
+                return -operands[0]
+        return Fraction(float(FUNCTIONS[cast(Call, node).function](*map(float, operands))))
+
+    def gradient(self, node: Expression) -> Linear:
+        if isinstance(node, Name):
+            return {self._places[node.name]: Fraction(1)}
+        gradient: Linear = {}
+        for operand, outer in _varying(node):
+            for place, inner in self.gradient(operand).items():
+                gradient[place] = gradient.get(place, 0) + self.value(outer) * inner
+        return gradient
 
 
-def _added(first: Linear, second: Linear, sign: int) -> Linear:
-    return {**first, **{place: first.get(place, 0) + sign * weight for place, weight in second.items()}}
+def _varying(node: Expression) -> Iterator[tuple[Expression, Expression]]:
+    """The operands that hold a coefficient, each with the derivative by it."""
+    pairs = zip(operands_of(node), partial_derivatives(node, lambda call: 1.0), strict=True)
+    return (pair for pair in pairs if any(columns_of(pair[0])))
 
 
-class _Parser:
+def is_linear(node: Expression) -> bool:
+    return not (is_step(node) and any(columns_of(node))) and all(
+        is_linear(operand) and not any(columns_of(outer)) for operand, outer in _varying(node)
+    )
+
+
+def read_restrictions(given: str | Sequence[str], design: Design) -> list[Linear]:
+    """Each restriction as a sum that should be zero."""
+    at_zero, restrictions = Linearisation(design.names, lambda place: Fraction(0)), []
+    for typed, sides in read_equations(given, design):
+        for difference in [Arithmetic("-", left, right) for left, right in pairwise(sides)] or sides:
+            with suppress(ArithmeticError, ValueError):
+                if is_linear(difference):
+                    restrictions.append({**at_zero.gradient(difference), CONSTANT: at_zero.value(difference)})
+                    continue
+            raise SuoraError(
+                f"The hypothesis {shown(typed)} is not linear: a term can only be multiplied or divided by a number "
+                "other than 0. For an interaction, write its name, as in a:b; for a ratio, use estimate."
+            )
+    return restrictions
+
+
+class _Scanner:
     def __init__(self, text: str, names: Sequence[str], terms: Mapping[str, Sequence[int]]) -> None:
         self.text, self.at, self.names, self.terms = text.strip(), 0, names, terms
         self.longest = 3 * max(map(len, names)) + 20
@@ -47,6 +136,44 @@ class _Parser:
             self.exact[f"`{name}`"].append(place)
             self.loose[loose_label(name)].append(place)
 
+    def equations(self) -> Iterator[tuple[str, str]]:
+        """Each as it was typed, and with its names between backticks."""
+        start, depth, parts = 0, 0, []
+        while True:
+            parts.append(operand := self.operand())
+            if operand[-1] in "+-(":
+                if (depth := depth + (operand[-1] == "(")) > MAX_NESTING:
+                    raise SuoraError(f"The brackets are nested more than {MAX_NESTING} deep. {_EXAMPLE}")
+                continue
+            while depth and self.take(")"):
+                depth, parts = depth - 1, [*parts, ")"]
+            if operator := self.take("**", "==", *"+-*/^=", *"," * bool(depth)):
+                parts.append(operator)
+                continue
+            end, is_last = self.at, self.at == len(self.text)
+            if depth or not (is_last or self.take(",", ";", "\n")):
+                raise self.unreadable()
+            yield self.text[start:end].strip(), " ".join(parts)
+            if is_last:
+                return
+            start, parts = self.at, []
+
+    def operand(self) -> str:
+        """A name or a number, or else a sign or a bracket that comes before one."""
+        while self.take("\n"):
+            pass
+        if (place := self.name()) is not None:
+            return f"{quote(self.names[place])} "
+        if number := _NUMBER.match(self.text, self.at):
+            if self.text[number.end() : number.end() + 1].isalpha() or self.text.startswith("`", number.end()):
+                raise self.unknown()
+            if math.isinf(float(number[0])):
+                raise SuoraError(f"The number {number[0]} is past the range of float64. Use a smaller one.")
+            return self.take(number[0])
+        if mark := self.take("-", "+", "(", *(call[0] for call in [_CALL.match(self.text, self.at)] if call)):
+            return mark
+        raise self.unknown()
+
     def take(self, *marks: str) -> str:
         """The next mark if it is one of these, else nothing."""
         while self.text[self.at : self.at + 1].isspace() and self.text[self.at] != "\n":
@@ -54,62 +181,6 @@ class _Parser:
         found = next((mark for mark in marks if self.text.startswith(mark, self.at)), "")
         self.at += len(found)
         return found
-
-    def restrictions(self) -> list[Linear]:
-        restrictions = self.equation()
-        while self.take(",", ";", "\n"):
-            restrictions += self.equation()
-        if self.at < len(self.text):
-            raise self.unreadable()
-        return restrictions
-
-    def equation(self) -> list[Linear]:
-        sides = [self.sum(0)]
-        while self.take("==", "="):
-            sides.append(self.sum(0))
-        return [_added(left, right, -1) for left, right in pairwise(sides)] or sides
-
-    def sum(self, depth: int) -> Linear:
-        total = self.product(depth)
-        while sign := self.take("+", "-"):
-            total = _added(total, self.product(depth), 1 if sign == "+" else -1)
-        return total
-
-    def product(self, depth: int) -> Linear:
-        product = self.operand(depth)
-        while operator := self.take("*", "/"):
-            other = self.operand(depth)
-            if operator == "*" and product.keys() == {CONSTANT}:
-                product, other = other, product
-            if other.keys() != {CONSTANT} or (operator == "/" and not other[CONSTANT]):
-                raise SuoraError(
-                    f"The hypothesis {shown(self.text)} is not linear: a term can only be multiplied or divided by "
-                    "a number other than 0. For an interaction, write its name, as in a:b."
-                )
-            product = _scaled(product, other[CONSTANT] if operator == "*" else 1 / other[CONSTANT])
-        return product
-
-    def operand(self, depth: int) -> Linear:
-        while self.take("\n"):
-            pass
-        if (place := self.name()) is not None:
-            return {place: Fraction(1)}
-        if number := _NUMBER.match(self.text, self.at):
-            self.at = number.end()
-            if self.text[self.at : self.at + 1].isalpha() or self.text.startswith("`", self.at):
-                self.at = number.start()
-                raise self.unknown()
-            return {CONSTANT: Fraction(number[0])}
-        if not (mark := self.take("-", "+", "(")):
-            raise self.unknown()
-        if depth >= _DEEPEST:
-            raise SuoraError(f"The hypothesis is nested more than {_DEEPEST} deep. {_EXAMPLE}")
-        if mark != "(":
-            return _scaled(self.operand(depth + 1), Fraction(-1 if mark == "-" else 1))
-        inner = self.sum(depth + 1)
-        if not self.take(")"):
-            raise self.unreadable()
-        return inner
 
     def pieces(self) -> list[tuple[str, int]]:
         """Each text from here that could be one operand, with its end, shortest first."""
@@ -123,8 +194,9 @@ class _Parser:
     def name(self) -> int | None:
         """The longest name spelt exactly, else loosely. A bare number is never a name."""
         pieces = [(piece, end) for piece, end in self.pieces()[::-1] if piece and not _NUMBER.fullmatch(piece)]
-        for known, key in ((self.exact, str), (self.loose, loose_label)):
-            for piece, end in pieces:
+        # A power is a term of the fit, however it is spelt, before it is the power of a coefficient.
+        for is_base, (known, key) in cartesian((False, True), ((self.exact, str), (self.loose, loose_label))):
+            for piece, end in (each for each in pieces if self.text.startswith(("^", "**"), each[1]) == is_base):
                 if len(places := known.get(key(piece), [])) > 1:
                     matches = listed([self.names[place] for place in places])
                     raise SuoraError(f"{shown(piece)} fits several terms ({matches}). Spell one as the fit prints it.")
@@ -144,8 +216,8 @@ class _Parser:
             hint = f"Did you mean {shown(near)}?"
         else:
             hint = f"Its terms are {listed(self.names)}."
-        return SuoraError(f"The fit has no term {shown(piece)}, which the hypothesis names. {hint}")
+        return SuoraError(f"The fit has no term {shown(piece)}. {hint}")
 
     def unreadable(self) -> SuoraError:
         where = f"at {shown(self.text[self.at :])}" if self.at < len(self.text) else "at its end"
-        return SuoraError(f"The hypothesis {shown(self.text)} cannot be read {where}. {_EXAMPLE}")
+        return SuoraError(f"{shown(self.text)} cannot be read {where}. {_EXAMPLE}")

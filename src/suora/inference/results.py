@@ -203,14 +203,18 @@ class Results:
         return make_table(self.overview_columns(), self.table_kind)
 
     def fitted_rows(self, data: Any, y: Any, given: Roles) -> Source:
-        """Open rows as the fit did. Its weights, counts and clusters are those `given`, else the columns it names."""
+        """Open rows as the fit did."""
+        return self.design.open(data, y, self.fitted_roles(given))
+
+    def fitted_roles(self, given: Roles) -> Roles:
+        """The weights, counts and clusters that are `given`, else the columns that the fit names."""
         roles, counts, clusters = self.roles, self.solution.counts, given.clusters
         # Clusters matter here only if a missing one left a row out.
         if not clusters:
             clusters = tuple(_role("cluster", None, name, True) for name in roles.clusters if counts.missing.get(name))
         weights = _role("weights", given.weights, roles.weights, bool(counts.log_weights))
         counted = _role("counts", given.counts, roles.counts, counts.n != counts.n_rows)
-        return self.design.open(data, y, Roles(weights, counted, clusters, roles.excluded))
+        return Roles(weights, counted, clusters, roles.excluded, where=roles.where)
 
 
 def _role(keyword: str, given: Any, column: str | None, was_used: bool) -> Any:

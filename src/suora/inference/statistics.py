@@ -155,15 +155,18 @@ def wald_f(departures: Floats, root: Floats, sigma: Scalar, n_given: int = 0) ->
 
 def coefficient_figures(solution: Solution, level: float) -> dict[str, Floats]:
     """The figures of each coefficient, as `Fit.terms` has them."""
-    coef, errors, df = solution.coef, std_error(solution), df_test(solution)
-    t_value, margin = ratio(coef, errors), t_quantile(level, df) * errors
+    return estimate_figures(solution.coef, std_error(solution), df_test(solution), level)
+
+
+def estimate_figures(estimates: Floats, errors: Floats, df: Scalar, level: float) -> dict[str, Floats]:
+    t_value, margin = ratio(estimates, errors), t_quantile(level, df) * errors
     return {
-        "estimate": coef,
+        "estimate": estimates,
         "std_error": errors,
         "t_value": t_value,
         "p_value": t_p_values(t_value, df),
-        "conf_low": coef - margin,
-        "conf_high": coef + margin,
+        "conf_low": estimates - margin,
+        "conf_high": estimates + margin,
     }
 
 

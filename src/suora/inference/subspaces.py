@@ -4,9 +4,10 @@ Written columns such as the powers of a year are nearly parallel, and so are the
 common with the others is taken out in exact arithmetic, before any vector is formed.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -43,6 +44,23 @@ class Subspaces:
     @cached_property
     def _columns(self) -> list[Combination]:
         return _exact_rows(self.solution.change.to_written.T, len(self.r))
+
+    def on_working(self, weights: Mapping[int, Fraction]) -> dict[int, Fraction]:
+        """Weights on the written coefficients as exact weights on the working ones."""
+        working: dict[int, Fraction] = {}
+        for place, weight in weights.items():
+            for at, part in self.coefficients[place].items() if weight else ():
+                working[at] = working.get(at, 0) + weight * cast(Fraction, part) / Fraction(
+                    float(self.solution.change.units[place])
+                )
+        return working
+
+    def combined(self, weights: Floats) -> tuple[Floats, Floats]:
+        """Combinations of the working coefficients, one a row: their values, and their weights on `effects`."""
+        solution = self.solution
+        # The response's working column is the written one less an offset.
+        values = weights @ solution.working_coef + weights @ solution.change.offset(solution.response)
+        return values * solution.change.units[solution.response], weights @ self.r_inverse
 
     def columns_span(self, places: Sequence[int]) -> Floats:
         """Rows with the span and volume of some written columns over their units, centred if there is an intercept."""

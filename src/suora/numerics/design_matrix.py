@@ -88,6 +88,10 @@ class DesignMatrix(ABC):
     def inexact_inputs(self) -> Mask:
         """For each input, whether it holds any value but the whole numbers that its type holds exactly."""
 
+    def offsets(self, span: slice) -> Floats | None:
+        """What some rows' fitted values hold beside the terms, if anything. The basis has the response less that."""
+        return None
+
     def require_finite(self, allow_nan: bool = False) -> None:  # noqa: B027
         """Name the first value that is not finite, if the rows were not screened for such values."""
 

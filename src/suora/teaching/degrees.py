@@ -14,7 +14,7 @@ from suora.design.design import Design
 from suora.design.formula import open_formula
 from suora.design.transforms import Evaluator
 from suora.errors import SuoraError
-from suora.formula.tree import MAX_DEGREE, Factor, Poly
+from suora.formula.tree import MAX_DEGREE, Factor, Poly, Spline
 from suora.numerics.double_double import MOST_SPLITS, ROUNDOFF, Floats, rounded
 from suora.numerics.normal_equations import NormalEquations
 
@@ -66,7 +66,12 @@ def _points(text: str, data: Any) -> tuple[Floats, Floats]:
     source, design = open_formula(text, data)
     formula = design.formula
     variables = [variable for term in formula.terms for variable in term]
-    if len(variables) != 1 or not formula.intercept or isinstance(predictor := variables[0], Factor | Poly):
+    if (
+        len(variables) != 1
+        or formula.offsets
+        or not formula.intercept
+        or isinstance(predictor := variables[0], Factor | Poly | Spline)
+    ):
         raise SuoraError(advice)
     design = design.standardised(source)
     parts = [np.empty((2, 0))]

@@ -3,6 +3,7 @@
 import os
 from base64 import b64encode
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.resources import files
@@ -17,6 +18,7 @@ from PIL import Image
 from suora.data.files.description import as_files, names_files
 from suora.data.opening import input_paths
 from suora.errors import SuoraError
+from suora.formula.tree import Name, splines_of
 from suora.inference.checks import check
 from suora.inference.hypotheses import anova_columns, anova_notes
 from suora.inference.results import Results
@@ -29,8 +31,8 @@ from suora.views.sentences import in_short
 from suora.views.text import plain
 from suora.wording import counted, either, shorten
 
-# Together these hold the file under 2 MB: five pictures, a third larger as text, and bounded words.
-_PICTURE_BYTES = 230_000
+# Together these hold the file under 2 MB: six pictures, a third larger as text, and bounded words.
+_PICTURE_BYTES = 200_000
 _SENTENCE, _MOST_NOTES = 800, 20
 _MOST_ANOVA_TERMS = 40
 _DPI = 170
@@ -131,6 +133,8 @@ def _anova(fit: Results) -> dict[str, Any] | None:
 
 def _figures(scene: Scene) -> Iterator[tuple[str, Figure]]:
     suitable = kinds.suitable(scene)
+    with suppress(SuoraError):  # the grid is too large, or a term is undefined at the others' means
+        yield from _leading_figure(scene, suitable)
     yield "fit", kinds.draw(scene, kinds.usual_kind(scene, {}))
     if "diagnostics" in suitable:
         yield "diagnostics", kinds.draw(scene, "diagnostics")
@@ -139,6 +143,18 @@ def _figures(scene: Scene) -> Iterator[tuple[str, Figure]]:
     yield "coefficients", kinds.draw(scene, "coefficients", standardised=is_lopsided(scene.fit))
     if len(scene.fit.design.terms) > 1:
         yield from ((kind, kinds.draw(scene, kind)) for kind in ("correlation", "partial") if kind in suitable)
+
+
+def _leading_figure(scene: Scene, suitable: list[str]) -> Iterator[tuple[str, Figure]]:
+    """Where the coefficients cannot be read one at a time, or not in the response's units."""
+    if (formula := scene.fit.design.formula) is None or "effects" not in suitable:
+        return
+    is_transformed = False
+    with suppress(SuoraError):
+        is_transformed = not isinstance(formula.response, Name) and bool(scene.fit.design.original_scale())
+    if is_transformed or splines_of(formula) or any(len(term) > 1 for term in formula.terms):
+        kind = "means" if not scene.numbers and len(scene.factors) <= 2 and "means" in suitable else "effects"
+        yield "effects", kinds.draw(scene, kind, original_scale=is_transformed)
 
 
 def _picture(figure: Figure) -> Picture:

@@ -17,6 +17,7 @@ from suora.data.opening import describe
 from suora.data.source import Source
 from suora.errors import SuoraError
 from suora.inference.influence import observation_columns
+from suora.inference.margins import Typical, typical_values
 from suora.inference.prediction import Interval, Predictor
 from suora.inference.results import Results
 from suora.numerics.basis import TYPED_ROUNDING
@@ -72,6 +73,8 @@ def gather(fit: Results, source: Source, maps: Floats | None = None) -> Cloud:
         if matrix.n_rows:
             rows.append(n_input + (np.arange(matrix.n_rows) if matrix.kept is None else matrix.device.get(matrix.kept)))
             figures.append(matrix.combined(maps))
+            if (offsets := matrix.offsets(slice(None))) is not None:
+                figures[-1][0] += offsets
             if not np.isfinite(figures[-1][1]).all():
                 matrix.require_finite()
             given = [matrix.device.get(values) for values in (matrix.weights, matrix.counts) if values is not None]
@@ -148,6 +151,11 @@ class Scene:
     def observations(self) -> dict[str, Floats]:
         """The figures of each input row. Rows other than those fitted are an error."""
         return observation_columns(self.fit.design, self.fit.solution, self.source)
+
+    @cached_property
+    def typical(self) -> dict[str, Typical]:
+        """The mean and the range of each numeric predictor."""
+        return typical_values(self.fit, self.data, self.roles)
 
     @cached_property
     def dates(self) -> frozenset[str]:

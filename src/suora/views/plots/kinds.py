@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from suora.errors import SuoraError
 from suora.inference.results import Results
 from suora.views.plots.diagnostics import draw_diagnostics
+from suora.views.plots.effects import draw_effects, draw_means, drawable
 from suora.views.plots.fonts import with_fonts
 from suora.views.plots.lines import draw_fit, draw_squares
 from suora.views.plots.points import Subject
@@ -62,6 +63,18 @@ KINDS = {
         lambda scene: scene.fit.solution.is_projection and bool(estimated(scene.fit)),
         "a predictor and standard errors",
         ("terms",),
+    ),
+    "means": Kind(
+        draw_means,
+        lambda scene: any(name in scene.factors for name in drawable(scene.fit)),
+        "a factor of up to 40 levels, and standard errors",
+        ("column", "by", "at", "level", "original_scale"),
+    ),
+    "effects": Kind(
+        draw_effects,
+        lambda scene: bool(drawable(scene.fit)),
+        "a formula, a predictor and standard errors",
+        ("terms", "level", "original_scale"),
     ),
 }
 
