@@ -153,8 +153,8 @@ def test_an_aliased_term_and_an_unknown_type_are_errors():
         fit = suora.fit("y ~ a + twice", DATA.assign(twice=2 * DATA["a"]))
     with pytest.raises(SuoraError, match="'twice' is aliased"):
         fit.test("twice = 0")
-    with pytest.raises(SuoraError, match="types 1 and 2"):
-        fit.anova(3)
+    with pytest.raises(SuoraError, match="types 1, 2 and 3"):
+        fit.anova(4)
 
 
 def test_an_exact_fit_has_no_f():

@@ -176,7 +176,8 @@ def test_residuals_and_dfbetas():
 @pytest.mark.parametrize(
     ("response", "undo"),
     [("log(y)", np.exp), ("log10(y + 1)", lambda v: 10**v - 1), ("sqrt(y)", np.square), ("1 / y", np.reciprocal),
-     ("log(y, 3)", lambda v: 3**v), ("scale(y)", lambda v: DATA.y.mean() + v * DATA.y.std()), ("y^-2", lambda v: v**-0.5)],
+     ("log(y, 3)", lambda v: 3**v), ("scale(y)", lambda v: DATA.y.mean() + v * DATA.y.std()),
+     ("y^-2", lambda v: v**-0.5)],
 )  # fmt: skip
 def test_the_original_scale(response, undo):
     fit = suora.fit(f"{response} ~ a * x", DATA)

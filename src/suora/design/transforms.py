@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suora.data.batch import Batch, Labels, Numbers, label_text
-from suora.data.columns import missing_rows
+from suora.data.columns import missing_rows, ticks_of
 from suora.design.contrasts import Levels
 from suora.design.splines import spline_columns
 from suora.errors import SuoraError
@@ -185,7 +185,7 @@ class Evaluator:
             case Call("in", argument, sought):
                 return self._compared("in", argument, sought, span)
             case Arithmetic(sign, left, right) if sign in COMPARISONS:
-                if isinstance(left, Constant | Text):
+                if not any(columns_of(left)):
                     sign, left, right = sign.translate(str.maketrans("<>", "><")), right, left
                 return self._compared(sign, left, (right,), span)
         values = self.values(condition, span)
@@ -199,8 +199,10 @@ class Evaluator:
 
     def _compared(self, sign: str, left: Expression, others: tuple[Expression, ...], span: slice) -> Floats:
         """A column is compared with a value in its own type, so that neither is rounded."""
-        if isinstance(left, Name) and all(isinstance(each, Constant | Text) for each in others):
-            column = self.batch.values.get(left.name) or self.batch.labels[left.name]
+        column = self.batch.values.get(left.name) or self.batch.labels[left.name] if isinstance(left, Name) else None
+        is_plain = all(isinstance(each, Constant | Text) for each in others)
+        # A date without its quotes reads as a subtraction, which must not pass for a number of days.
+        if isinstance(left, Name) and column and (is_plain or (ticks_of(column) and not any(columns_of(others[0])))):
             if isinstance(column, Labels):
                 table = _among_levels(left.name, column, sign, cast(Any, others))
                 return table.take(self.take(column.codes, span))
@@ -291,7 +293,7 @@ def _in_type_of(name: str, column: Numbers, value: Constant | Text) -> Any:
             )
         return (
             int(value.text)
-            if re.fullmatch(r"-?[0-9]{1,18}", value.text) and column.values.dtype.kind in "iu"
+            if re.fullmatch(r"-?[0-9]{1,20}", value.text) and column.values.dtype.kind in "iu"
             else value.value
         )
     if isinstance(value, Text) and (days := days_of(value.value)) is not None:

@@ -218,8 +218,11 @@ def parse_sides(text: str) -> tuple[Expression, Model]:
 @lru_cache(maxsize=128)
 def parse_expressions(text: str, start: str = "expression") -> tuple[Expression, ...]:
     """One expression, or the sides of an "equation"."""
+    tree = _syntax_tree(text, start)
+    for node in tree.find_data("sum") if start == "equation" else ():  # a hypothesis may add up every coefficient
+        node.data = "long_sum" if len(_operands(node)) > _LONGEST_CHAIN else node.data
     try:
-        return tuple(_expression(side, 0) for side in _operands(_syntax_tree(text, start)))
+        return tuple(_expression(side, 0) for side in _operands(tree))
     except _Mistake as mistake:
         raise _error_at(text, mistake.position, mistake.problem, mistake.advice, start) from None
 
@@ -395,6 +398,8 @@ def _expression(node: Node, depth: int) -> Expression:
             return _negated(operand) if node.children[0] == "-" else operand
         case "sum" | "product" | "power":
             return _arithmetic(node, depth)
+        case "long_sum":
+            return _balanced_sum(list(zip(("+", *_signs(node)), _operands(node), strict=True)), depth)
         case "disjunction" | "conjunction":
             parts = [_truth(part, depth + len(_operands(node))) for part in _operands(node)]
             return reduce(partial(Arithmetic, str(node.children[1])[0]), parts)
@@ -461,8 +466,6 @@ def _negated(operand: Expression) -> Expression:
 
 def _arithmetic(node: Node, depth: int) -> Expression:
     first, *rest = _operands(node)
-    if node.data == "sum" and len(rest) > MAX_NESTING:
-        return _balanced_sum(list(zip(("+", *_signs(node)), (first, *rest), strict=True)), depth)
     # A chain groups from the left, so each further operation buries the earlier operands one level deeper.
     result = _expression(first, depth + len(rest))
     for index, (sign, part) in enumerate(zip(_signs(node), rest, strict=True)):

@@ -195,9 +195,9 @@ class _Scanner:
         """The longest name spelt exactly, else loosely. A bare number is never a name."""
         pieces = [(piece, end) for piece, end in self.pieces()[::-1] if piece and not _NUMBER.fullmatch(piece)]
         # A power is a term of the fit, however it is spelt, before it is the power of a coefficient.
-        for is_base, (known, key) in cartesian((False, True), ((self.exact, str), (self.loose, loose_label))):
+        for is_base, is_exact in cartesian((False, True), (True, False)):
             for piece, end in (each for each in pieces if self.text.startswith(("^", "**"), each[1]) == is_base):
-                if len(places := known.get(key(piece), [])) > 1:
+                if len(places := self.exact.get(piece, []) if is_exact else self.loose.get(loose_label(piece), [])) > 1:
                     matches = listed([self.names[place] for place in places])
                     raise SuoraError(f"{shown(piece)} fits several terms ({matches}). Spell one as the fit prints it.")
                 if places:
