@@ -1,13 +1,16 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
 import shutil
 
 import pytest
 
 from conftest import ROOT
+from suora.cli import run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+COMMAND = re.compile(r"^suora ((?!explore).* examples/.*)$", re.MULTILINE)
 EXAMPLE = re.compile(
     r"(?<!<!-- not run -->\n)^```python\n(.*?)^```\n(?:\n```output\n(.*?)^```)?", re.DOTALL | re.MULTILINE
 )
@@ -27,6 +30,14 @@ def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsy
         exec(compile(code, page.name, "exec"), namespace)
         printed = capsys.readouterr().out
         assert not shown or printed.split() == shown.split()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if COMMAND.search(page.read_text("utf-8"))], ids=name_of)
+def test_commands_on_the_examples_succeed(page, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    for command in COMMAND.findall(page.read_text("utf-8")):
+        assert run(shlex.split(command)) == 0, command + capsys.readouterr().err
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

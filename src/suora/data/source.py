@@ -54,7 +54,8 @@ class Matches:
             if isinstance(column := batch.values[name], Labels) and column.levels:
                 texts = list(map(label_text, column.levels))
                 levels[name] = frozenset(texts[:_LEVELS_KEPT]) | frozenset(sought).intersection(texts)
-        return cls(batch.n_rows, int(np.count_nonzero(truth == 1)), int(np.count_nonzero(np.isnan(truth))), levels)
+        n_unknown = 0 if truth.dtype == bool else int(np.count_nonzero(np.isnan(truth)))
+        return cls(batch.n_rows, int(np.count_nonzero(truth)) - n_unknown, n_unknown, levels)
 
     def __add__(self, other: "Matches") -> "Matches":
         levels = {**other.levels, **{name: own.union(other.levels.get(name, ())) for name, own in self.levels.items()}}
@@ -178,7 +179,8 @@ class TableSource(Source):
         matches = Matches()
         for batch in batches:
             matches += Matches.of(batch, where, truth := where.truth(batch))
-            yield replace(batch, excluded=truth != 1 if batch.excluded is None else batch.excluded | (truth != 1))
+            is_false = np.logical_not(truth) if truth.dtype == bool else truth != 1
+            yield replace(batch, excluded=is_false if batch.excluded is None else batch.excluded | is_false)
         self.matches = matches
         matches.require_any(None if self.roles.is_part else where)
 

@@ -1,8 +1,9 @@
 """Regression splines as R's `bs` and `ns` have them (de Boor 1978; Hastie 1992): their knots and their columns."""
 
+import math
 from collections import Counter
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from suora.formula.tree import Spline
 from suora.formula.unparse import label_of
 from suora.numerics.double_double import Floats
 
+_MOST_COMPARED = 40  # edges; past this a binary search beats comparing with each
 Knots = tuple[float, ...]  # the lower boundary, the interior knots, and the upper boundary
 
 
@@ -79,22 +81,55 @@ def _checked(spline: Spline, knots: Knots) -> Knots:
 
 def spline_columns(spline: Spline, knots: Knots, x: Floats, is_derivative: bool) -> Floats:
     """One row for each column. Past its boundary a natural spline is a straight line."""
-    basis = _basis(spline.function, spline.degree, knots)
     inside = x if spline.function == "bs" else np.clip(x, knots[0], knots[-1])
-    values: Floats = basis(inside, nu=int(is_derivative))
+    values = _evaluated(spline, knots, inside, is_derivative)
     if inside is not x and not is_derivative and len(beyond := np.flatnonzero(inside != x)):
-        values[beyond] += basis(inside[beyond], nu=1) * (x - inside)[beyond, None]
-    return values.T
+        values[:, beyond] += _evaluated(spline, knots, inside[beyond], True) * (x - inside)[beyond]
+    return values
+
+
+def _evaluated(spline: Spline, knots: Knots, x: Floats, is_derivative: bool) -> Floats:
+    """As Taylor polynomials about the nearer end of each piece, so that a column keeps its digits where it fades.
+
+    One sparse product picks each row's polynomials. Unlike SciPy's own evaluation, it lets other threads run.
+    """
+    from scipy.sparse import csr_array
+
+    edges, origins, table = _taylor_table(spline.function, spline.degree, knots, is_derivative)
+    if len(edges) > _MOST_COMPARED:
+        halves = edges.searchsorted(x, "right")
+    else:
+        halves = (x >= edges[:, None]).sum(axis=0, dtype=np.int8).astype(np.intp)
+    size, steps = spline.degree + 1, x - origins.take(halves)
+    powers, places = np.ones((len(x), size)), np.arange(len(table), dtype=np.int32).reshape(-1, size).take(halves, 0)
+    steps /= knots[-1] - knots[0]
+    for power in range(1, size):
+        np.multiply(powers[:, power - 1], steps, out=powers[:, power])
+    starts = np.arange(0, powers.size + 1, size, dtype=np.int32 if powers.size < 2**31 else np.int64)
+    parts: Any = powers.ravel(), places.ravel(), starts
+    return cast(Floats, (csr_array(parts, shape=(len(x), len(table))) @ table).T)
 
 
 @lru_cache(maxsize=64)
-def _basis(function: str, degree: int, knots: Knots) -> Any:
-    """The first B-spline is left out, as the intercept stands for it."""
+def _taylor_table(function: str, degree: int, knots: Knots, is_derivative: bool) -> tuple[Floats, Floats, Floats]:
+    """The edges between the halves of the pieces, the knot of each half, and a row for each half and power.
+
+    The first B-spline is left out, as the intercept stands for it.
+    """
     from scipy.interpolate import BSpline
 
-    padded = np.array([knots[0]] * degree + list(knots) + [knots[-1]] * degree)
-    coefficients = np.eye(len(padded) - degree - 1)[:, 1:]
+    width, ends = knots[-1] - knots[0], np.unique(knots)
+    padded = (np.array([knots[0]] * degree + list(knots) + [knots[-1]] * degree) - knots[0]) / width
+    weights = np.eye(len(padded) - degree - 1)[:, 1:]
     if function == "ns":
-        curvatures = BSpline(padded, coefficients, degree)([knots[0], knots[-1]], nu=2)
-        coefficients = coefficients @ np.linalg.qr(curvatures.T, mode="complete")[0][:, 2:]
-    return BSpline(padded, np.ascontiguousarray(coefficients), degree)
+        curvatures = BSpline(padded, weights, degree)([0.0, 1.0], nu=2)
+        weights = weights @ np.linalg.qr(curvatures.T, mode="complete")[0][:, 2:]
+    # SciPy takes a knot's derivatives from its right, so those from its left come from the mirror image.
+    sides = BSpline(padded, weights, degree), BSpline(-padded[::-1], weights[::-1], degree)
+    at, table = (ends - knots[0]) / width, np.zeros((len(ends) - 1, 2, degree + 1, weights.shape[1]))
+    for power, order in enumerate(range(is_derivative, degree + 1)):
+        scale = math.factorial(power) * width**is_derivative
+        table[:, 0, power] = sides[0](at[:-1], nu=order) / scale
+        table[:, 1, power] = sides[1](-at[1:], nu=order) * (-1) ** order / scale
+    edges = np.column_stack((ends[:-1], ends[:-1] + np.diff(ends) / 2)).ravel()[1:]
+    return edges, np.repeat(ends, 2)[1:-1], table.reshape(-1, weights.shape[1])

@@ -158,7 +158,7 @@ class Evaluator:
                 lenient, truth = replace(self, is_strict=False), self.truth(condition, span)
                 result = np.where(truth == 1, *(lenient.values(each, span) for each in branches)) + 0 * truth
             case _ if is_condition(expression):
-                result = self.truth(expression, span)
+                result = 1.0 * self.truth(expression, span)
             case Call(function):
                 result = FUNCTIONS[function](*(self.values(each, span) for each in operands_of(expression)))
             case Arithmetic("+" | "-") if self._would_round(expression, span):
@@ -170,18 +170,19 @@ class Evaluator:
         return cast(Floats, result)
 
     def truth(self, condition: Expression, span: slice) -> Floats:
-        """1 or 0, or NaN where that is unknown. As in R, false & unknown is false, and true | unknown is true."""
+        """1 or 0, or NaN where that is unknown; they may be booleans if none is.
+
+        As in R, false & unknown is false, and true | unknown is true.
+        """
         match condition:
             case Arithmetic("&" | "|" as sign, left, right):
                 first, second, decisive = self.truth(left, span), self.truth(right, span), float(sign == "|")
-                either = (first == decisive) | (second == decisive)
-                return (
-                    np.where(either, decisive, np.maximum(first, second))
-                    if np.isnan(first + second).any()
-                    else 1.0 * (either == decisive)
-                )
+                if first.dtype == second.dtype == bool:
+                    return cast(Floats, (np.logical_or if decisive else np.logical_and)(first, second))
+                return np.where((first == decisive) | (second == decisive), decisive, np.maximum(first, second))
             case Call("!", argument):
-                return 1 - self.truth(argument, span)
+                inner = self.truth(argument, span)
+                return cast(Floats, np.logical_not(inner) if inner.dtype == bool else 1 - inner)
             case Call("in", argument, sought):
                 return self._compared("in", argument, sought, span)
             case Arithmetic(sign, left, right) if sign in COMPARISONS:
@@ -218,7 +219,7 @@ class Evaluator:
             is_unknown = None if self.is_strict else np.isnan(own) | np.isnan(sought[0])
         found = reduce(np.logical_or, (_COMPARISONS.get(sign, np.equal)(own, each) for each in sought))
         return cast(
-            Floats, 1.0 * found if is_unknown is None or not is_unknown.any() else np.where(is_unknown, np.nan, found)
+            Floats, found if is_unknown is None or not is_unknown.any() else np.where(is_unknown, np.nan, found)
         )
 
     def _would_round(self, expression: Expression, span: slice) -> bool:

@@ -32,7 +32,7 @@ from suora.wording import keyword, listed
 
 Result = TypeVar("Result")
 
-_FAR = 1 + 1e-6  # a leverage that no fitted row has, with room for rounding
+FAR_LEVERAGE = 1 + 1e-6  # a leverage that no fitted row has, with room for rounding
 _HARMLESS_OFFSET = 1000  # times the response's spread: 13 digits are left
 
 
@@ -92,7 +92,7 @@ class Predictor:
         if weights is None and interval:
             weights = interval.weights
         if self._with_leverage and (weights is not None or not self._solution.counts.log_weights):
-            is_far = to_host(spreads[-1] if weights is None else spreads[-1] * weights) > _FAR
+            is_far = to_host(spreads[-1] if weights is None else spreads[-1] * weights) > FAR_LEVERAGE
             if is_far.any():
                 self._n_far += int(is_far.sum())
                 self._first_far = self._first_far or batch.locate(int(is_far.argmax()))

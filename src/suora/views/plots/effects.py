@@ -1,6 +1,7 @@
 """What the model predicts as one predictor changes: marginal means, and each predictor's effect with its band."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,12 @@ from matplotlib.figure import Figure
 from suora.data.batch import find
 from suora.errors import SuoraError
 from suora.formula.tree import columns_of, term_columns
+from suora.inference.estimates import Estimates
 from suora.inference.margins import ReferenceGrid, Typical, marginal_means, on_original_scale
+from suora.inference.prediction import FAR_LEVERAGE
 from suora.inference.results import Results
+from suora.numerics.double_double import Mask
+from suora.numerics.solution import CLASSICAL
 from suora.views.plots import style
 from suora.views.plots.points import lines, mark_dates
 from suora.views.plots.style import BLUE, MARKERS, PALETTE
@@ -21,6 +26,7 @@ from suora.wording import shown
 
 _POINTS = 100
 _MOST_LEVELS = 40
+_FAR_OUTSIDE = "Predictions far outside the data (a leverage above 1) are not drawn."
 _USUAL_PANELS, _MOST_PANELS = 9, 36
 
 
@@ -69,13 +75,13 @@ def draw_means(
             None,
         )
     ax = style.panel(ax)
-    _draw(ax, scene, str(column), by, at or {}, level, original_scale)
+    is_cut = _draw(ax, scene, str(column), by, at or {}, level, original_scale)
     style.label(
         ax,
         ax.get_xlabel(),
         ax.get_ylabel(),
         f"Estimated marginal means with {100 * level:g}% intervals",
-        _held(original_scale),
+        lines(_held(original_scale), _FAR_OUTSIDE * is_cut),
     )
     return style.figure_of(ax)
 
@@ -87,6 +93,7 @@ def draw_effects(
     columns = offered[:_USUAL_PANELS] if terms is None else _named(fit, terms, offered)
     across = min(len(columns), 2 if len(columns) <= 4 else 3)
     axes = style.panels(ax, len(columns), across, {1: style.SIZE, 2: (4.3, 3.8), 3: (3.3, 3.2)}[across])
+    is_cut = False
     for panel, column, title in zip(axes, columns, style.names(columns, 24), strict=True):
         by, at = next(iter(_partners(fit, column)), None), {}
         if column in scene.numbers:
@@ -95,13 +102,15 @@ def draw_effects(
             at[column] = [typical.low, typical.high] if is_binary else np.linspace(typical.low, typical.high, _POINTS)
         if by in scene.numbers:
             at[by] = _some_values(scene.typical[by])
-        _draw(panel, scene, column, by, at, level, original_scale)
+        is_cut |= _draw(panel, scene, column, by, at, level, original_scale)
         style.label(panel, panel.get_xlabel(), panel.get_ylabel(), f"Effect of {title}")
     cut = f"The first {len(columns)} of {count(len(offered))} predictors." * (
         terms is None and len(offered) > len(columns)
     )
     style.footnote(
-        axes[-1], lines(f"With {100 * level:g}% confidence limits.", _held(original_scale), cut), is_own=ax is None
+        axes[-1],
+        lines(f"With {100 * level:g}% confidence limits.", _held(original_scale), _FAR_OUTSIDE * is_cut, cut),
+        is_own=ax is None,
     )
     return style.figure_of(axes[0])
 
@@ -134,7 +143,8 @@ def _some_values(typical: Typical) -> list[float]:
     return [float(np.clip(typical.spread.mean + side * reach, typical.low, typical.high)) for side in (-1, 0, 1)]
 
 
-def _draw(ax: Axes, scene: Scene, column: str, by: str | None, at: Any, level: float, original_scale: bool) -> None:
+def _draw(ax: Axes, scene: Scene, column: str, by: str | None, at: Any, level: float, original_scale: bool) -> bool:
+    """Returns whether anything was left out for lying far outside the data."""
     fit = scene.fit
     grid = ReferenceGrid(fit, lambda: scene.typical, [column] if by is None else [by, column], at)
     column, n_series = grid.columns[-1], math.prod(grid.shape[:-1])
@@ -142,7 +152,8 @@ def _draw(ax: Axes, scene: Scene, column: str, by: str | None, at: Any, level: f
         raise SuoraError(
             f"{shown(by)} has {n_series:,} values, and there are {len(PALETTE)} colours. Choose some with at=."
         )
-    figures = marginal_means(fit, grid).columns(fit.solution, level)
+    is_far = _is_far(fit, grid)
+    figures = Estimates(*np.where(is_far, np.nan, marginal_means(fit, grid))).columns(fit.solution, level)
     figures = on_original_scale(fit, figures) if original_scale else figures
     series = zip(*(figures[name].reshape(n_series, -1) for name in ("estimate", "conf_low", "conf_high")), strict=True)
     is_curve, x, keys = column in scene.numbers and grid.shape[-1] > _MOST_LEVELS, grid.axes[column], []
@@ -170,6 +181,14 @@ def _draw(ax: Axes, scene: Scene, column: str, by: str | None, at: Any, level: f
     if by is not None:
         texts = (f"{style.name(grid.columns[0], 20)} = {text}" for text in _labels(scene, grid, grid.columns[0]))
         style.legend(ax, list(zip(keys, texts, strict=True)), drop)
+    return bool(is_far.any())
+
+
+def _is_far(fit: Results, grid: ReferenceGrid) -> Mask:
+    """The means of a leverage above one, whose bands would flatten all others. With weights that has no scale."""
+    classical = replace(fit, solution=replace(fit.solution, covariance=CLASSICAL))
+    is_far: Mask = marginal_means(classical, grid).std_errors > FAR_LEVERAGE**0.5 * fit.sigma
+    return is_far & (not fit.is_weighted)
 
 
 def _labels(scene: Scene, grid: ReferenceGrid, column: str) -> list[str]:
