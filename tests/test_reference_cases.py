@@ -6,7 +6,7 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize("cases", ["nist", "r", "pitfalls", "files", "questions"])
+@pytest.mark.parametrize("cases", ["nist", "r", "pitfalls", "files", "questions", "effects"])
 def test_reference_cases(shared, cases):
     command = [sys.executable, shared / "run-cases", shared / "cases" / f"{cases}.json"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

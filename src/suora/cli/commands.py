@@ -61,6 +61,7 @@ def _suora(
         "fit examples/coffee.csv",
         'fit examples/coffee.csv "backspaces ~ coffee" --plot fit.png',
         'fit teeth.csv "len ~ supp * C(dose)" --anova --means dose --pairwise dose --by supp',
+        'fit panel.csv "wage ~ tenure | worker + year" --cluster worker',
         'fit wine.csv "quality ~ ." --holdout 0.2',
         "fit homes.xlsx 'log(price) ~ `floor area` + C(year)' --vcov HC3 --report homes.html",
         'fit "parts/*.parquet" "y ~ a * b" --cluster firm --json',
@@ -269,14 +270,22 @@ def compare_command(
     form: Annotated[
         Literal["text", "markdown", "latex", "html"], Option("--format", help="How to write the table.")
     ] = "text",
+    keep: Annotated[list[str] | None, Option(metavar="TERM", help="Show only these terms. May be repeated.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="TERM", help="Do not show these terms.")] = None,
+    labels: Annotated[
+        list[str] | None, Option("--label", "--labels", metavar="TERM=TEXT", help="Show a term under another name.")
+    ] = None,
     json: Json = False,
     fitting: Fitting,
     reading: Reading,
 ) -> None:
     """Fit several formulas, and set them side by side with F tests."""
     formulas, source = [whole_formula(formula) or "" for formula in formulas], reading.open(data)
+    if not all("=" in each for each in labels or ()):
+        raise BadParameter("write it as TERM=TEXT, as in wt=Weight.", param_hint="--label")
     with progress_bar():
-        table = suora.compare(*(suora.fit(formula, source, **fitting.keywords()) for formula in formulas))
+        fits = [suora.fit(formula, source, **fitting.keywords()) for formula in formulas]
+    table = suora.compare(fits, keep=keep, drop=drop, labels=dict(each.rpartition("=")[::2] for each in labels or ()))
     if not json:
         show(
             {"text": table.__repr__, "markdown": table.to_markdown, "latex": table.to_latex, "html": table.to_html}[

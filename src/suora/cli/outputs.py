@@ -130,6 +130,9 @@ def as_json(fit: "Fit", holdout: "Mapping[str, Scores]", tables: Mapping[str, An
         "notes": [*fit.notes, *notes],
         **{name: _records(columns) for name, columns in tables.items()},
     }
+    if fit.first_stage:
+        document["iv_tests"] = _records(fit.instrument_columns())
+        document["first_stage"] = {name: _records(stage.terms_columns()) for name, stage in fit.first_stage.items()}
     if holdout:
         document["holdout"] = {
             part: {key: _json_value(vars(scores)[key]) for key in _SCORES} for part, scores in holdout.items()

@@ -16,6 +16,7 @@ _TITLES = {
     "anova": "Analysis of variance",
     "estimates": "Estimates",
     "test": "Test",
+    "fixed_effects": "Fixed effects",
     "means": "Estimated marginal means",
     "pairwise": "Pairwise comparisons",
     "slopes": "Average slopes",
@@ -38,6 +39,7 @@ class ModelQuestions:
         list[str] | None, Option(metavar="TEXT", help='Estimate an expression of the coefficients, such as "a - b".')
     ] = None
     test: Annotated[list[str] | None, Option(metavar="TEXT", help='Test equations, such as "a = b".')] = None
+    fixed_effects: Annotated[bool, Option("--fixed-effects", help="Add the estimate of each absorbed level.")] = False
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -54,6 +56,8 @@ class ModelQuestions:
             tables["anova"] = anova_columns(fit.design, fit.solution, self.anova_type or 2)
         if self.estimate:
             tables["estimates"] = estimate_columns(fit.design, fit.solution, self.estimate, 0.95)
+        if self.fixed_effects:
+            tables["fixed_effects"] = fit.effect_columns()
         if self.test:
             tables["test"] = {name: [value] for name, value in vars(fit.test(self.test)).items()}
         return tables, list(anova_notes(fit.solution, tables["anova"])) if "anova" in tables else []

@@ -101,6 +101,7 @@ class Roles(NamedTuple):
     excluded: tuple[RowName, ...] = ()
     is_part: bool = False  # whether the rows are only some of the data, and so may lack those that are excluded
     where: Any = None  # a condition, which is `Computed` by the time that a source has it
+    present: tuple[str, ...] = ()  # further columns in which a missing value leaves the row out
 
     @property
     def weighting(self) -> tuple[Any, ...]:
@@ -114,6 +115,7 @@ class Roles(NamedTuple):
             and not self.clusters
             and not self.excluded
             and self.where is None
+            and not self.present
         )
 
     def map(self, function: Callable[[Any], Any]) -> "Roles":

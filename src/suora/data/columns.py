@@ -3,6 +3,7 @@
 A library is looked up among those already loaded: whoever holds its frames has imported it.
 """
 
+import array as packed
 import datetime as dt
 import math
 import sys
@@ -19,6 +20,7 @@ from suora.forks import require_unforked
 from suora.numerics.linalg import distinct
 
 _TICKS_PER_DAY = {"D": 1, "s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_FEWEST_PACKED = 1000  # levels
 _NULL_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 _KINDS: tuple[tuple[str, type | tuple[type, ...]], ...] = (
     ("text", str),
@@ -207,6 +209,10 @@ def to_labels(column: Numbers) -> Labels:
     elif levels.dtype.kind in "Mm" and np.datetime_data(levels.dtype)[0] == "ns":
         coarse = levels.astype(f"{levels.dtype.kind}8[us]")  # the finest unit that Python's dates hold
         return Labels(codes, coarse.tolist() if (coarse == levels).all() else list(levels))
+    elif len(levels) > _FEWEST_PACKED and np.can_cast(levels.dtype, np.int64):
+        return Labels(
+            codes, packed.array("q", levels.astype(np.int64).tobytes())
+        )  # a list would cost more than the codes
     return Labels(codes, levels.tolist())
 
 

@@ -32,7 +32,7 @@ def open_table(data: Any, request: Request, roles: Roles = NO_ROLES, names: Mapp
     if not roles.is_empty:
         shared_index({"the data": data, **_by_keyword(roles)})
         roles, beside = _named_roles(roles)
-        request |= _request_of(roles, is_given=False)
+        request |= _request_of(roles, is_given=False) | Request(roles.present)
         for computed in (role for role in (roles.weights, roles.where) if isinstance(role, Computed)):
             request |= computed.request
     source = _table_source(

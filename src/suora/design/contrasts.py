@@ -15,6 +15,7 @@ from suora.formula.unparse import quote, unparse
 from suora.numerics.double_double import Indices, Scalar
 from suora.wording import listed, shown
 
+MANY_LEVELS, _MOST_LEVELS = 1000, 5000  # of a factor that could be absorbed; the second takes 1.6 GB as columns
 _IDENTIFIER_SHARE = 0.9  # of the rows that have a level of their own
 _FEWEST_IDENTIFIED, _FEWEST_BESIDE_OTHERS = 10, 4  # rows; a few levels alone are a table of means
 
@@ -106,4 +107,32 @@ def refuse_identifier(formula: Formula, column: str, n_levels: int, n: int) -> N
         raise SuoraError(
             f"Column {shown(column)} has {n_levels:,} different values in {n:,} rows, so it looks like an identifier: "
             f"as a factor it would give nearly every row a term of its own. Leave it out: {without}"
+            + (
+                f" Or, to compare only the rows that share a value, absorb it: {instead}"
+                if n_levels < n and (instead := absorbing(formula, column))
+                else ""
+            )
+        )
+
+
+def absorbing(formula: Formula, column: str) -> str | None:
+    """The same model with a factor as a fixed effect, if there is one: the factor must stand alone as a term."""
+    formula = formula.structural or formula
+    own = [term for term in formula.terms + formula.instruments if column in term_columns(term)]
+    if len(own) != 1 or len(own[0]) != 1 or own[0] not in formula.exogenous or not isinstance(own[0][0], Name | Factor):
+        return None
+    terms, effects = tuple(term for term in formula.terms if term != own[0]), (*formula.effects, (column,))
+    text = unparse(replace(formula, terms=terms, intercept=True, effects=effects))
+    return (
+        text
+        if len(text) <= 200
+        else f"... - {quote(column)} | {' + '.join(':'.join(map(quote, each)) for each in effects)}"
+    )
+
+
+def refuse_many_levels(formula: Formula, column: str, n_levels: int) -> None:
+    if n_levels > _MOST_LEVELS and (instead := absorbing(formula, column)):
+        raise SuoraError(
+            f"Column {shown(column)} has {n_levels:,} levels, and the limit for a factor is {_MOST_LEVELS:,}. "
+            f"Absorb it as a fixed effect, which gives the same slopes: {instead}"
         )

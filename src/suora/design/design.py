@@ -17,7 +17,7 @@ from suora.numerics.basis import Basis, Shifts
 from suora.numerics.design_matrix import DesignMatrix
 from suora.numerics.double_double import Floats, Indices, Real
 from suora.numerics.sparse import SparseMatrix
-from suora.wording import INTERCEPT, keyword
+from suora.wording import INTERCEPT, keyword, relation_text
 
 
 def beside_intercept(name: str) -> str:
@@ -130,6 +130,39 @@ class Design(Basis):
     @abstractmethod
     def saved(self) -> dict[str, Any]:
         """What a saved model holds of the design beside its shifts and dates."""
+
+    @property
+    def read_columns(self) -> tuple[str, ...]:
+        """The columns of the data that a fit reads."""
+        return self.numeric_columns
+
+    @property
+    def has_bar(self) -> bool:
+        """Whether the formula has a part after a |: fixed effects or instruments."""
+        return self.formula is not None and bool(
+            self.formula.effects or self.formula.structural or self.formula.instruments
+        )
+
+    def require_no_bar(self, purpose: str) -> None:
+        if self.has_bar:
+            raise SuoraError(
+                f"{purpose} takes no fixed effects or instruments. Write each effect as a factor, C(name), or "
+                "leave out the part after the |."
+            )
+
+    @property
+    def effect_sizes(self) -> dict[str, int]:
+        """The number of levels of each fixed effect that was absorbed."""
+        return {}
+
+    @property
+    def has_leverages(self) -> bool:
+        """Whether rows' leverages are known in full, any fixed effects' part included."""
+        return True
+
+    def relation_text(self, weights: Mapping[int, float]) -> str:
+        """What an aliased term is made of."""
+        return relation_text(weights, self.names)
 
     def standardised(self, source: Source) -> Self:
         """With the means and deviations that `center` and `scale` need, which take passes of their own."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache, partial
+from itertools import chain
 from itertools import product as cartesian
 from typing import Any, Self, cast
 
@@ -16,7 +17,7 @@ from suora.data.columns import missing_rows, no_labels, ticks_of
 from suora.data.opening import open_table
 from suora.data.source import Source, unknown_level
 from suora.design.computed import with_computed
-from suora.design.contrasts import Levels, refuse_identifier
+from suora.design.contrasts import Levels, refuse_identifier, refuse_many_levels
 from suora.design.design import Design, ModelColumn, beside_intercept, check_weights
 from suora.design.polynomials import Polynomial, one_lower, product, scaled, substitute, top
 from suora.design.spec import Contrast, ModelSpec, Powers, model_spec, require_within_limit
@@ -77,7 +78,7 @@ def open_formula(
         )
         apart = set(names.values()) - mentioned
         order = [name for name in source.selection.order if name not in apart]
-    formula = expand(parsed, names, order)
+    formula = expand(parsed, names, order).joint
     if may_hold and not source.repeatable and not all(map(given_knots, splines_of(formula))):
         source = source.holding()  # the knots come from all the rows, which are then needed again
     return source, FormulaDesign(formula)
@@ -95,7 +96,7 @@ class FormulaDesign(Design):
     ranges: Mapping[Expression, tuple[float, float]] = field(default_factory=dict)  # of those `ranged`, where known
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FormulaDesign, tuple(vars(self)[each.name] for each in fields(self))
+        return partial(type(self), **{each.name: vars(self)[each.name] for each in fields(self)}), ()
 
     def take(self, problems: Problems) -> Self:
         return replace(self, learned=take(self.learned, problems), shifts=take(self.shifts, problems), ranges={})
@@ -114,11 +115,16 @@ class FormulaDesign(Design):
 
     @property
     def has_intercept(self) -> bool:
-        return self.formula.intercept
+        return self.formula.intercept and not self.formula.effects
 
     @property
     def numeric_columns(self) -> tuple[str, ...]:
         return self.spec.numeric_columns
+
+    @property
+    def read_columns(self) -> tuple[str, ...]:
+        request = self._request(with_response=True)
+        return request.values + request.labels
 
     # The columns as they were written.
 
@@ -271,7 +277,8 @@ class FormulaDesign(Design):
         if with_response:
             own = (name for name in columns_of(self.formula.response) if name not in self.text_columns)
             numbers = tuple(dict.fromkeys((*numbers, *own)))
-        return Request(numbers, tuple(dict.fromkeys(factor.column for factor in self.factors)), frozenset(numbers))
+        labels = chain((factor.column for factor in self.factors), *self.formula.effects)
+        return Request(numbers, tuple(dict.fromkeys(labels)), frozenset(numbers))
 
     def screened(self, batch: Batch) -> RowsInUse:
         return rows_in_use(batch, self._used_columns(batch))
@@ -311,6 +318,7 @@ class FormulaDesign(Design):
         present = np.flatnonzero(np.bincount(evaluator.take(column.codes)))
         if len(present) > _MOST_LEVELS_UNCHECKED and factor.column in bare_names(self.formula):
             refuse_identifier(self.formula, factor.column, len(present), evaluator.n_rows)
+        refuse_many_levels(self.formula, factor.column, len(present))
         require_within_limit(len(present), f"the levels of {shown(factor.column)}")
         return Levels.of_column(column, present)
 
@@ -323,12 +331,14 @@ class FormulaDesign(Design):
         ):
             if name in self.text_columns and text not in self.factor_levels[name]:
                 raise unknown_level(name, text, self.factor_levels[name])
-        if not self.names:
+        if not (self.names or self.formula.effects):
             raise SuoraError("The model has no columns, as each of its factors has one level. Add a term.")
 
     def with_levels_of(self, other: Self) -> Self:
         levels = tuple(mine.merged(theirs) for mine, theirs in zip(self.levels, other.levels, strict=True))
         pairs = ((each, own, other.ranges[each]) for each, own in self.ranges.items() if each in other.ranges)
+        for factor, own in zip(self.factors, levels, strict=True):
+            refuse_many_levels(self.formula, factor.column, len(own.texts))
         design = replace(self, levels=levels, ranges={each: (min(a[0], b[0]), max(a[1], b[1])) for each, a, b in pairs})
         require_within_limit(design.n_basis, "its terms and their factors' levels")
         return design
@@ -432,7 +442,7 @@ class FormulaDesign(Design):
     @property
     def n_basis(self) -> int:
         sizes = (math.prod(self._cell_shape(crossing)) * len(multiplies) for crossing, multiplies in self.spec.cells)
-        return self.n_dense + sum(sizes)
+        return len(self.spec.monomials) + sum(sizes)
 
     def input_place(self, index: int) -> int:
         return self.spec.places.get((index,), 0)
@@ -440,6 +450,13 @@ class FormulaDesign(Design):
     def change_of_basis(self, norms: Floats, unused: Collection[int] = ()) -> ChangeOfBasis:
         if self.spec.is_linear and self.has_intercept:
             return ShiftedColumns(self.shifts)
+        combinations, units = self.written_columns(norms)
+        if self.formula.effects:  # they hold the constant
+            combinations = [{place: weight for place, weight in each.items() if place} for each in combinations]
+        return ChangeOfBasis.of_columns(combinations[:-1], combinations[-1:], units, norms, unused)
+
+    def written_columns(self, norms: Floats) -> tuple[list[Combination], Floats]:
+        """The columns and the response, each over its unit, as combinations of the basis; and those units."""
         units = self.shifts.units.ravel().tolist()
         inputs: list[Polynomial] = [
             {(index,): 1 if unit == 1 else Fraction(unit), (): exact_number(centre, index)}
@@ -458,7 +475,7 @@ class FormulaDesign(Design):
                 shifted[key] = scaled(substitute(raw, inputs), 1 if unit == 1 else 1 / Fraction(unit)), unit
             combinations.append(self._in_basis(shifted[key][0], column.levels, implied))
             column_units.append(shifted[key][1])
-        return ChangeOfBasis.of_columns(combinations[:-1], combinations[-1:], np.array(column_units), norms, unused)
+        return combinations, np.array(column_units)
 
     def _cell_shape(self, crossing: Sequence[int]) -> list[int]:
         return [len(self.levels[factor].texts) for factor in crossing]
@@ -601,6 +618,40 @@ class FormulaDesign(Design):
         return cells
 
     # Other models.
+
+    def submodel(
+        self, formula: Formula, response: tuple[Combination, float] | None = None
+    ) -> tuple[Self, list[Combination]]:
+        """The design of some of the terms on the same rows, and each column of its basis in terms of this one.
+
+        A `response` of its own is a combination of this basis, with its unit.
+        """
+        levels = {factor.column: own for factor, own in zip(self.factors, self.levels, strict=True)}
+        texts = self.text_columns.union(name for name, _ in compared_texts(formula.response)) & _may_be_text(formula)
+        learned = {each: self.learned[each] for each in (*standardised_calls(formula), *splines_of(formula))}
+        design = replace(self, formula=formula, learned=learned, text_columns=texts, ranges={})
+        spec, read = design.spec, {name for variable in formula.variables for name in columns_of(variable)}
+        inputs = [*map(self.spec.inputs.index, spec.inputs[:-1]), len(self.spec.inputs) - 1]
+        design.shifts = Shifts(self.shifts.centres[inputs], self.shifts.units[inputs], self.shifts.rounding[inputs])
+        design.levels = tuple(levels[factor.column] for factor in spec.factors)
+        design.dates = tuple(name for name in self.dates if name in read)
+        if self.ranges.keys() >= set(design.ranged):
+            design.ranges = {each: self.ranges[each] for each in design.ranged}
+        columns: list[Combination] = []
+        for crossing, dense in design._runs:
+            factors = [self.factors.index(spec.factors[factor]) for factor in crossing]
+            monomial = tuple(sorted(inputs[index] for index in spec.monomials[dense]))
+            places = np.reshape(
+                self._runs[tuple(sorted(factors)), self.spec.places[monomial]], self._cell_shape(sorted(factors))
+            )
+            columns += ({place: 1} for place in places.transpose(np.argsort(np.argsort(factors))).ravel().tolist())
+        if response is not None:
+            combination, unit = response
+            design.shifts.centres[-1] = centre = float(constant := combination.get(0, 0)) * unit
+            design.shifts.units[-1], design.shifts.rounding[-1] = unit, self.shifts.rounding.max()
+            rest = 0 if formula.effects else constant - Fraction(centre / unit)
+            columns[len(spec.monomials) - 1] = {**combination, 0: rest}
+        return design, columns
 
     def spans(self, other: Design) -> bool:
         """As `g / x` holds `x`. Whether it holds the other's constant is not asked."""

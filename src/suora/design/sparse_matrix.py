@@ -244,8 +244,8 @@ class SparseArrayMatrix(ArrayMatrix):
         gram, errors = self.sum_blocks(of_block, self.gram_rows()).parts
         return gram, (8 * ROUNDOFF + cholesky_error(len(gram))) * gram.diagonal() + ROUNDOFF * errors
 
-    def _summation_error(self, length: int) -> float:
-        return super()._summation_error(length) if self._is_dense else ROUNDOFF * (8 + math.sqrt(length))
+    def summation_error(self, length: int, run: int = 0) -> float:
+        return super().summation_error(length, run) if self._is_dense else ROUNDOFF * (8 + math.sqrt(length))
 
 
 def _with_stored_columns(x: Any, columns: Indices) -> Any:

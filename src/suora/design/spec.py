@@ -61,6 +61,7 @@ class ModelSpec:
     cells: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]  # crossed factors, and the dense columns they multiply
     offset: Expression | None  # the sum of the offsets, which the last input has taken from the response
     numeric_columns: tuple[str, ...]  # those of the predictors and the offsets
+    effects: tuple[tuple[str, ...], ...]  # as in `Formula`
 
     @cached_property
     def places(self) -> dict[Monomial, int]:
@@ -124,7 +125,9 @@ def _model_spec(
         if name in text_columns and all(factor.column != name for factor in factors):
             factors[Factor(name)] = len(factors)
     numeric_columns = tuple(name for name in read if name not in text_columns)
-    return ModelSpec(inputs, tuple(factors), tuple(terms), *_basis(terms, len(inputs) - 1), offset, numeric_columns)
+    return ModelSpec(
+        inputs, tuple(factors), tuple(terms), *_basis(terms, len(inputs) - 1), offset, numeric_columns, formula.effects
+    )
 
 
 def _has_margin(term: Term, factor: Variable, earlier: Iterable[Term]) -> bool:

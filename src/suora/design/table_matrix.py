@@ -1,13 +1,17 @@
 """The design matrix of a batch of named columns: the rows that have no missing value and some weight."""
 
 import math
-from collections.abc import Callable, Iterable
+from array import array
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from suora.data.batch import Batch, Column, Labels
+from suora.data.batch import Batch, Column, Labels, label_text
 from suora.design.design import check_weights
 from suora.design.spec import ModelSpec
 from suora.design.transforms import Evaluator
@@ -16,6 +20,8 @@ from suora.numerics.basis import Basis, Shifts, sample_span
 from suora.numerics.blocks import Block, Cells
 from suora.numerics.design_matrix import BLOCK_ELEMENTS, DesignMatrix
 from suora.numerics.double_double import Floats, Indices, Mask, Real, allocated, each
+from suora.numerics.levels import Keys, LevelSums, crossed
+from suora.numerics.moments import Moments
 from suora.numerics.threads import parallel_map
 from suora.wording import shown
 
@@ -50,6 +56,7 @@ def rows_in_use(batch: Batch, columns: Iterable[tuple[str, Column]]) -> RowsInUs
         *columns,
         *((name, batch.values[name]) for name in roles.weighting),
         *((name, batch.labels[name]) for name in roles.clusters),
+        *((name, batch.values[name]) for name in roles.present),
     ]
 
     if batch.n_rows > BLOCK_ELEMENTS:
@@ -122,7 +129,7 @@ class FormulaMatrix(DesignMatrix):
         rows: RowsInUse,
         with_response: bool,
     ) -> None:
-        self.basis, self.spec, self.cells, self.evaluator, self._with_response = (
+        self.basis, self.spec, self.cells, self.evaluator, self.with_response = (
             basis,
             spec,
             cells,
@@ -143,7 +150,7 @@ class FormulaMatrix(DesignMatrix):
         evaluator = replace(self.evaluator) if self.evaluator.learned else self.evaluator  # threads share no columns
 
         def shift(target: Real, index: int) -> None:
-            if self._with_response or index < len(inputs) - 1:
+            if self.with_response or index < len(inputs) - 1:
                 evaluator.shift_into(target, inputs[index], span, centres[index])
             else:
                 target[...] = 0.0
@@ -157,6 +164,40 @@ class FormulaMatrix(DesignMatrix):
 
     def inexact_inputs(self) -> Mask:
         return np.array(list(map(self.evaluator.is_inexact, self.spec.inputs)))
+
+    def levels_of(self, columns: tuple[str, ...]) -> tuple[Keys, Indices]:
+        """The combinations of some columns' levels, and each row's place among them."""
+        labels = [self.evaluator.batch.labels[name] for name in columns]
+        keys, codes = [_keys_of(each.levels) for each in labels], [self.evaluator.take(each.codes) for each in labels]
+        if len(columns) == 1:
+            return tuple(keys), codes[0]
+        parts, places = crossed(codes, list(map(len, keys)))
+        return tuple(map(np.take, keys, parts)), places
+
+    @cached_property
+    def effect_levels(self) -> list[tuple[Keys, Indices]]:
+        return list(map(self.levels_of, self.spec.effects))
+
+    def moments(self, splits: int = 0) -> Moments:
+        moments = super().moments(splits)
+        if self.spec.effects and self.n_rows:
+            clusters = (name for name in self.evaluator.batch.roles.clusters if (name,) not in self.spec.effects)
+            keys, cells = zip(*self.effect_levels, *(self.levels_of((name,)) for name in clusters), strict=True)
+            sizes = [len(each[0]) for each, _ in self.effect_levels]
+            sums, error = self.sums_by_level(cells[: len(sizes)], sizes, bool(splits))
+            weights = None if self.weights is None else self.total_weights(slice(None), bool(splits))
+            moments.levels = LevelSums(keys, sums, cells, self.counts, weights, error)
+        return moments
+
+
+def _keys_of(levels: Sequence[Hashable]) -> NDArray[Any]:
+    """Whole numbers stay so, as their texts would cost more than the fit."""
+    if isinstance(levels, array):
+        return np.frombuffer(levels, np.int64)
+    if (types := set(map(type, levels))) == {int}:
+        with suppress(OverflowError):
+            return np.array(levels, dtype=np.int64)
+    return np.array(levels if types == {str} else list(map(label_text, levels)), dtype=object)
 
 
 def fill_products(values: Real, spec: ModelSpec, shifts: Shifts, shift: Callable[[Real, int], None]) -> None:

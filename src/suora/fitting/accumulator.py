@@ -66,12 +66,12 @@ class Accumulator:
         parsed = parse(formula)
         if not (isinstance(weights, str | None) and isinstance(counts, str | None)):
             raise SuoraError("An accumulator takes its weights and counts from each batch. Give a column's name.")
-        if calls := standardised_calls(expand(parsed, {}, ["`.`"])):
+        if calls := standardised_calls(expand(parsed, {}, ["`.`"]).joint):
             raise SuoraError(
                 f"{label_of(calls[0])} needs the mean of all the rows, but an accumulator sees each batch once. "
                 "Drop it, or write the numbers in, as in I((x - 10) / 2). Accuracy does not depend on centring."
             )
-        for spline in splines_of(expand(parsed, {}, ["`.`"])):
+        for spline in splines_of(expand(parsed, {}, ["`.`"]).joint):
             knots_around(spline)
         self._formula, self._weights, self._counts = formula, weights, counts
         self._where = roles_of(where=where).where
@@ -157,7 +157,7 @@ class Accumulator:
 
 def _unordered(formula: Formula) -> tuple[Any, ...]:
     """A model, but for the order in which a batch's columns fill the dot."""
-    return formula.response, formula.offsets, set(map(frozenset, formula.terms))
+    return formula.response, formula.offsets, formula.effects, set(map(frozenset, formula.terms))
 
 
 def _columns_only(batch: Any) -> Any:

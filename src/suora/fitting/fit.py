@@ -1,7 +1,7 @@
 """`suora.fit`, and the `Fit` that it returns."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Never, cast
 
@@ -15,17 +15,20 @@ from suora.design.arrays import ArrayDesign
 from suora.design.design import Design
 from suora.errors import SuoraError, UnknownAttribute, UnknownKeyword, announce
 from suora.fitting.notes import data_notes, solution_notes
-from suora.fitting.options import DEFAULTS, METHODS, Options, checked_options
+from suora.fitting.options import DEFAULTS, METHODS, Options, checked_options, require_suited
 from suora.fitting.passes import Passes, only_solution, require_fittable, solutions_of, solutions_of_moments
 from suora.inference.prediction import Scores, interval_of, predict, predict_interval, residuals_of, score_source
 from suora.inference.results import Results
+from suora.numerics.design_matrix import AnotherPass
 from suora.numerics.double_double import Floats
 from suora.numerics.moments import Moments
 from suora.numerics.solution import Method, Solution
+from suora.wording import keyword
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from suora.design.effects import AbsorbedDesign
     from suora.inference.hypotheses import FTest
     from suora.views.findings import Findings
 
@@ -246,12 +249,26 @@ class Fit(Results):
             None, None, vcov, lags, cluster, method, positive=self.solution.method is Method.POSITIVE
         )
         given = roles_of(weights, counts, cluster)
-        source = self.fitted_rows(data, y, given)
+        if self.first_stage and self.formula:  # the design lacks the instruments
+            data = list(data) if isinstance(data, Iterator) else data
+            source, design = open_model(self.formula, data, True, self.fitted_roles(given))
+        else:
+            source, design = self.fitted_rows(data, y, given), self.design.unlearned()
         source = source if source.repeatable else source.holding()
-        require_same_rows(self.design, self.solution, source)
-        refitted = fit_source(source, self.design.unlearned(), options)
+        require_same_rows(self.design, self.solution, self.fitted_rows(data, y, given) if self.first_stage else source)
+        refitted = fit_source(source, design, options)
         announce(note for note in refitted.notes if note not in self.notes)
         return refitted
+
+    def fixed_effects(self) -> Any:
+        """A table of each absorbed level's `estimate` and `n`. The first effect holds the intercept."""
+        return make_table(self.effect_columns(), self.table_kind)
+
+    def iv_tests(self) -> Any:
+        """A table of the tests of weak instruments, of endogeneity, and of overidentifying restrictions."""
+        if not self.instrument_tests:
+            raise SuoraError('This fit has no instruments. Write them after a |, as in "y ~ x | price ~ tax".')
+        return make_table(self.instrument_columns(), self.table_kind)
 
     def test(self, hypothesis: str | Sequence[str]) -> "FTest":
         """The Wald test, under the fit's `vcov`, of linear equations such as "a = b, 2 * c = 1"."""
@@ -306,6 +323,8 @@ def build_fit(
         notes = dict.fromkeys((*notes, *exclusion_notes(source.roles.excluded)))
     if source.conventions:
         design.conventions = source.conventions
+    if solution.counts.absorbed.rank:
+        solution = replace(solution, absorbed_length=cast("AbsorbedDesign", design).absorbed_length)
     return Fit(design, solution, tuple(notes), source.roles, source.kind, working or {})
 
 
@@ -313,7 +332,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
     """Read a model that `Fit.save` wrote."""
     from suora.fitting.saving import read_model
 
-    return Fit(**vars(read_model(path)))
+    return read_model(path, Fit)
 
 
 def fit(
@@ -367,12 +386,21 @@ def open_model(first: Any, second: Any, intercept: bool, roles: Roles) -> tuple[
 @np.errstate(all="ignore")
 def fit_source(source: Source, design: Design, options: Options) -> Fit:
     """The fit of a source that has one response."""
+    require_suited(design, options)
     if options.method != "auto" and not source.repeatable:
         source = source.holding()
     if is_robust := options.is_robust:
         source.require_repeatable("A robust or clustered standard error")
     passes = Passes(source, design)
     design, working = passes.design, None
+    if options.vcov in ("HC2", "HC3") and not design.has_leverages:
+        raise SuoraError(
+            f"{keyword('vcov', options.vcov)} needs each row's leverage, which is not known under several fixed "
+            f"effects that cross. Use {keyword('vcov', 'HC1')} or {keyword('cluster')}, or write all effects but "
+            "one as factors."
+        )
+    if design.formula and design.formula.structural:
+        return _instrumented_fit(cast(Moments, passes.moments), passes if source.repeatable else None, source, options)
     solution = reference = only_solution(solutions_of(passes, options))
     notes: Iterable[str] = solution_notes(design, solution, options)
     if options.method != "auto":
@@ -381,15 +409,13 @@ def fit_source(source: Source, design: Design, options: Options) -> Fit:
         routes = TextbookRoutes(passes, solution)
         (solution, working, _), reference = routes.solve(options.method), routes.reference
         notes = routes.notes(solution)
-    if is_robust and passes.moments is not None and reference.r is not None:
-        from suora.inference.sandwich import require_enough_clusters, require_enough_rows, sandwich
+    if is_robust and passes.moments is not None and reference.r is not None and design.n_columns:
+        from suora.fitting.robust import robust_covariance
 
-        require_enough_rows(solution.counts.n, options.lags)
-        is_clustered, columns = bool(options.roles.clusters), source.roles.clusters
-        found = sandwich(passes.moments, passes, reference, design.n_dense, options.vcov, options.lags, is_clustered)
-        require_enough_clusters(found.n_clusters, columns)
-        solution = replace(solution, covariance=found.covariance(options.vcov, options.lags, columns))
-        notes = (*notes, *found.notes(design.names, reference, options.vcov, options.lags))
+        covariance, more = robust_covariance(
+            passes.moments, passes, reference, design.n_dense, design.names, options, source.roles.clusters
+        )
+        solution, notes = replace(solution, covariance=covariance), (*notes, *more)
     return build_fit(design, solution, source, notes, working)
 
 
@@ -399,5 +425,20 @@ def fit_moments(moments: Moments, source: Source, options: Options = DEFAULTS) -
     if options.method != "auto":
         raise SuoraError(f'method="{options.method}" needs the rows, which are not kept here. Use method="auto".')
     require_fittable(moments)
+    require_suited(design := cast(Design, moments.basis), options)
+    if moments.levels is not None:
+        from suora.fitting.effects import absorbed
+
+        moments = absorbed(moments, None)
+    if design.formula and design.formula.structural:
+        return _instrumented_fit(moments, None, source, options)
     design, solution = cast(Design, moments.basis), only_solution(solutions_of_moments(moments, None, options))
     return build_fit(design, solution, source, solution_notes(design, solution, options))
+
+
+def _instrumented_fit(moments: Moments, another_pass: AnotherPass | None, source: Source, options: Options) -> Fit:
+    from suora.fitting.instruments import two_stages
+
+    second, first, tests = two_stages(moments, another_pass, options, source.roles.clusters)
+    stages = {name: build_fit(*stage[:2], source, stage.notes) for name, stage in first.items()}
+    return replace(build_fit(*second[:2], source, second.notes), first_stage=stages, instrument_tests=tests)

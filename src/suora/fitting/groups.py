@@ -25,7 +25,7 @@ from suora.design.transforms import Learned, Spread
 from suora.errors import Caution, SuoraError, UnknownName, announce
 from suora.fitting.fit import Fit, build_fit, fit_moments
 from suora.fitting.notes import solution_notes
-from suora.fitting.options import Options, passed_options
+from suora.fitting.options import Options, passed_options, require_suited
 from suora.fitting.subsets import (
     DOUBTFUL_ERRORS,
     BatchFit,
@@ -42,11 +42,20 @@ from suora.formula.tree import Call, splines_of, standardised_calls, standardise
 from suora.inference.prediction import Predictor, residuals_of
 from suora.inference.statistics import coefficient_figures, model_figures
 from suora.numerics.design_matrix import cross_products
-from suora.numerics.double_double import DOUBLE_ROUNDOFF, ROUNDOFF, Floats, Indices, Mask, allocated, each, rounded
+from suora.numerics.double_double import (
+    DOUBLE_ROUNDOFF,
+    ONE_PASS_SPLITS,
+    ROUNDOFF,
+    Floats,
+    Indices,
+    Mask,
+    allocated,
+    each,
+    rounded,
+)
 from suora.numerics.linalg import diagonal, distinct, take
 from suora.numerics.moments import Moments, RowCounts
 from suora.numerics.normal_equations import WANTED_DIGITS
-from suora.numerics.precision import ONE_PASS_SPLITS
 from suora.numerics.solution import Method, Solution
 from suora.wording import keyword, listed, shown
 
@@ -66,6 +75,7 @@ def fit_groups(
     options = passed_options("fit_groups", weights=weights, counts=counts, **keywords)
     grouping = Grouping(by_columns(by))
     source, design = open_formula(formula, data, options.roles, also=Request(labels=grouping.columns))
+    require_suited(design, options)
     with np.errstate(all="ignore"):
         solver = GroupSolver(source, design, grouping, options)
     notes = tuple(
@@ -538,7 +548,7 @@ class _RunningMoments:
         gram, errors, typical_weight = self._sums = list(map(widen, self._sums))
         self._centres, self._spreads = widen(self._centres), widen(self._spreads)
         before = RowCounts(
-            *map(widen, self._counts[:-1]), {name: widen(count) for name, count in self._counts.missing.items()}
+            *map(widen, self._counts[:5]), {name: widen(count) for name, count in self._counts.missing.items()}
         )  # type: ignore[call-arg]
         self._counts = before + _row_counts(rows.matrix, codes, stops - starts)
         if not len(present := np.flatnonzero(stops > starts)):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import compress
 
+from suora.design.contrasts import MANY_LEVELS, absorbing
 from suora.design.design import Design
 from suora.errors import Caution
 from suora.fitting.options import Options
@@ -11,7 +12,7 @@ from suora.inference.statistics import n_parameters
 from suora.numerics.moments import RowCounts
 from suora.numerics.normal_equations import WANTED_DIGITS
 from suora.numerics.solution import Method, Relation, Solution
-from suora.wording import counted, keyword, listed, relation_text, shown
+from suora.wording import counted, keyword, listed, shown
 
 _MOST_NAMED = 10
 ROUGH_SSE = 1e-3
@@ -25,6 +26,11 @@ def data_notes(design: Design, counts: RowCounts) -> Iterator[str]:
         yield f"{counted(counts.n_dropped, 'row')} with missing values left out ({columns})."
     if counts.n_weightless:
         yield f"{counted(counts.n_weightless, 'row')} with a weight or count of zero left out."
+    if singletons := counts.absorbed.n_singletons:
+        yield (
+            f"{counted(singletons, 'singleton')} left out: a row that is alone in its level of a fixed effect is "
+            "fitted exactly, and says nothing of the slopes."
+        )
     if design.dates:
         yield f"Dates and times ({listed(design.dates)}) are in days since 1970-01-01, and durations in days."
     for factor, levels in zip(design.factors, design.levels, strict=True) if design.factors else ():
@@ -32,6 +38,11 @@ def data_notes(design: Design, counts: RowCounts) -> Iterator[str]:
             yield Caution(
                 f"Column {shown(factor.column)} is {shown(levels.texts[0])} in every row used, "
                 "so there is no other level to compare it with."
+            )
+        if len(levels.texts) > MANY_LEVELS and design.formula and (instead := absorbing(design.formula, factor.column)):
+            yield (
+                f"Column {shown(factor.column)} has {len(levels.texts):,} levels. As a fixed effect it gives the same "
+                f"slopes far sooner: {instead}"
             )
         if groups := levels.lookalikes():
             yield Caution(
@@ -57,9 +68,12 @@ def solution_notes(design: Design, solution: Solution, options: Options) -> Iter
         yield from _aliasing_notes(design, solution.relations)
     if not solution.total_length:
         undefined = "R² is" if solution.r is None else "R², F and the tests are"
-        yield f"The response {design.response} does not vary, so {undefined} undefined."
+        if solution.counts.absorbed.rank:
+            yield f"The fixed effects determine {design.response}, so the within R², F and the tests are undefined."
+        else:
+            yield f"The response {design.response} does not vary, so {undefined} undefined."
     if solution.r is not None:
-        if solution.counts.n <= solution.rank:
+        if solution.counts.n_free <= solution.rank:
             yield "There are no more rows than coefficients, so standard errors and tests are undefined."
         elif solution.total_length and not solution.residual_length:
             yield (
@@ -67,18 +81,20 @@ def solution_notes(design: Design, solution: Solution, options: Options) -> Iter
                 "The SSE is given as 0, and t, F and the likelihood are undefined."
             )
         if solution.rank == solution.spans_constant:
-            yield "The model holds only a constant, so it has no F test."
+            yield (
+                f"The model holds only {'fixed effects' if design.effect_sizes else 'a constant'}, so it has no F test."
+            )
     if solution.digits < WANTED_DIGITS:
         yield Caution(
             f"The coefficients can be vouched for to only {solution.digits:g} digits, as the terms are close to "
             "collinear. Drop or combine the terms that overlap."
         )
-    for term, weights in solution.near_relations().items():
+    for term, weights in solution.near_relations().items() if solution.method is not Method.TWO_STAGE else ():
         # High powers always lean on lower ones, and the shifted basis has already dealt with that.
         # A level nearly follows from the others if the reference is rare, which is no reason to leave it out.
         if weights and design.columns[term].degree < 2 and not design.columns[term].levels:
             yield (
-                f"{design.names[term]} is very nearly {relation_text(weights, design.names)}. It is kept, but the "
+                f"{design.names[term]} is very nearly {design.relation_text(weights)}. It is kept, but the "
                 "data can hardly tell these terms apart; if the relation is meant to be exact, leave one out."
             )
     if solution.sse_error > ROUGH_SSE:
@@ -90,7 +106,7 @@ def solution_notes(design: Design, solution: Solution, options: Options) -> Iter
 
 def _aliasing_notes(design: Design, relations: Sequence[Relation]) -> Iterator[str]:
     for relation in relations[:_MOST_NAMED]:
-        name, others = design.names[relation.term], relation_text(relation.weights, design.names)
+        name, others = design.names[relation.term], design.relation_text(relation.weights)
         if relation.is_exact:
             yield Caution(
                 f"{name} is aliased: {name} = {others} to within rounding, "

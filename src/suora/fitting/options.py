@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from suora.data.batch import NO_ROLES, Roles, roles_of
+from suora.design.design import Design
 from suora.errors import SuoraError
 from suora.wording import keyword, listed
 
@@ -96,3 +97,13 @@ def _one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
             if choice == value or choice.lower() == value.lower():
                 return choice
     raise SuoraError(f"{name}={value!r} is unknown. Use one of {', '.join(map(repr, choices))}.")
+
+
+def require_suited(design: Design, options: Options) -> None:
+    """Refuse keywords that do not go with fixed effects or instruments."""
+    if options.method != "auto":
+        design.require_no_bar(keyword("method", options.method))
+    if design.formula and design.formula.structural and (options.ridge or options.positive):
+        raise _conflict(
+            "Two-stage least squares takes no penalty or constraint", keyword("ridge" if options.ridge else "positive")
+        )

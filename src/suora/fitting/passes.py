@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -14,13 +14,17 @@ from suora.design.design import Design
 from suora.errors import SuoraError
 from suora.fitting.options import Options
 from suora.numerics.design_matrix import AnotherPass, DesignMatrix
-from suora.numerics.double_double import MOST_SPLITS, Indices
+from suora.numerics.double_double import MOST_SPLITS, ONE_PASS_SPLITS, Indices
 from suora.numerics.moments import Moments, RowCounts
 from suora.numerics.normal_equations import NO_VERDICTS, Verdicts
-from suora.numerics.precision import ONE_PASS_SPLITS, SMALL_VALUES, factored, foreseen_splits, solve
+from suora.numerics.precision import SMALL_VALUES, factored, foreseen_splits, solve
 from suora.numerics.solution import Solution
 from suora.numerics.solvers.rows import WholeMatrix
 from suora.wording import keyword, shown
+
+if TYPE_CHECKING:
+    from suora.design.effects import AbsorbedDesign
+    from suora.design.table_matrix import FormulaMatrix
 
 Result = TypeVar("Result")
 
@@ -45,12 +49,23 @@ class Passes:
             self.design = cast(Design, matrix.basis)
             self.moments = None if self._is_too_wide(source.arrays.x) else _checked(matrix.moments(), matrix)
         else:
-            self._splits, self._n_batches = None if source.is_slow_to_read else 0, 0
+            is_foreseen = source.is_slow_to_read and not design.has_bar
+            self._splits, self._n_batches = None if is_foreseen else 0, 0
             of_batch = self._first_moments if source.is_local else _plain_moments
             self.moments = source.total(partial(of_batch if source.repeatable else one_pass_moments, design))
             self.design = cast(Design, self.moments.basis)
         if self.moments is not None:
             require_fittable(self.moments)
+            if self.moments.levels is not None:
+                self._absorb(self.moments)
+
+    def _absorb(self, moments: Moments) -> None:
+        """From here on, the rows are those that the fixed effects leave."""
+        from suora.fitting.effects import absorbed
+
+        self.moments = absorbed(moments, self if self.source.repeatable else None, self.source.roles.clusters)
+        self.design = design = cast("AbsorbedDesign", self.moments.basis)
+        self.matrix = self.matrix and design.demeaned(cast("FormulaMatrix", self.matrix))
 
     def _is_too_wide(self, x: Any) -> bool:
         assert self.matrix is not None
@@ -91,7 +106,13 @@ def _of_batch(function: Callable[..., Result], arguments: tuple[Any, ...], desig
 
 
 def _plain_moments(design: Design, batch: Any) -> Moments:
-    return _moments_of(design, 0, batch)[1]
+    return _without_rows(_moments_of(design, 0, batch)[1])
+
+
+def _without_rows(moments: Moments) -> Moments:
+    """For moments that are kept or sent."""
+    moments.levels = moments.levels and moments.levels.compact()
+    return moments
 
 
 @np.errstate(all="ignore")
@@ -124,13 +145,13 @@ def one_pass_moments(design: Design, batch: Any) -> Moments:
     """
     matrix, moments = _moments_of(design, ONE_PASS_SPLITS, batch)
     design = cast(Design, matrix.basis)
-    if matrix.n_rows > 1 and design.n_basis <= _MOST_JUDGED_IN_BATCHES:
+    if not design.has_bar and matrix.n_rows > 1 and design.n_basis <= _MOST_JUDGED_IN_BATCHES:
         with suppress(SuoraError):  # a reference level may come later
             moments.independent = _independent_columns(design, moments, matrix)
     moments.basis = design.with_shifts(
         design.shifts._replace(rounding=design.shifts.rounding * matrix.inexact_inputs())
     )
-    return moments
+    return _without_rows(moments)
 
 
 def _independent_columns(design: Design, moments: Moments, matrix: DesignMatrix) -> frozenset[str]:
@@ -180,7 +201,9 @@ def _why_no_rows(counts: RowCounts) -> str:
 def solutions_of(passes: Passes, options: Options) -> list[Solution]:
     """One for each response."""
     moments = passes.moments
-    if moments is None or (passes.source.repeatable and passes.design.n_columns > moments.counts.n):
+    if moments is None or (
+        passes.source.repeatable and passes.design.n_columns > moments.counts.n and moments.bias is None
+    ):
         return _solutions_of_rows(passes.whole_matrix(), options)
     return solutions_of_moments(moments, passes if passes.source.repeatable else None, options)
 

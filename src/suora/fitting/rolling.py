@@ -82,6 +82,7 @@ def fit_rolling(
         raise SuoraError(f"min_rows must be a whole number from 1 up, not {min_rows!r}. Try min_rows=30.")
     along, labels = () if on is None else (on,), () if by is None else by_columns(by)
     source, model = open_formula(formula, data, options.roles, also=Request(along, labels, frozenset(along)))
+    model.require_no_bar("fit_rolling")
     if not (batches := [batch for batch in source.batches() if batch.n_rows]):
         raise SuoraError(NO_ROWS)
     batch = concatenated(batches)

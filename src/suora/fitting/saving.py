@@ -18,24 +18,35 @@ from suora.data.batch import Computed, Convention, Given, Roles
 from suora.design.arrays import ArrayDesign
 from suora.design.contrasts import Levels
 from suora.design.design import Design
+from suora.design.effects import AbsorbedDesign, FixedEffects
 from suora.design.formula import FormulaDesign
 from suora.design.spec import require_within_limit
 from suora.design.splines import are_valid
 from suora.errors import SuoraError
 from suora.formula.terms import expand, parse
 from suora.formula.tree import Arithmetic, Call, Formula, Spline, Variable, nodes_of, splines_of, standardised_calls
-from suora.inference.results import Results
+from suora.inference.results import InstrumentTest, Results
 from suora.inference.statistics import sigma
 from suora.numerics.basis import ChangeOfBasis, Shifts
-from suora.numerics.double_double import Double, Floats
-from suora.numerics.moments import RowCounts
+from suora.numerics.double_double import Double, Floats, Indices
+from suora.numerics.moments import Absorbed, RowCounts
 from suora.numerics.solution import Covariance, Method, Relation, Solution
 from suora.numerics.sparse import SparseMatrix
 from suora.output import whole_file
 from suora.wording import either
 
 FORMAT = "suora-model"
-_ADDED_IN_VERSION_2 = ("std_error", "excluded", "conventions", "unseen", "effective_df", "where", "expressions")
+_ADDED_IN_VERSION_2 = (
+    "std_error",
+    "excluded",
+    "conventions",
+    "unseen",
+    "effective_df",
+    "where",
+    "expressions",
+    "fixed_effects",
+    "first_stage",
+)
 _FUNCTIONS_OF_VERSION_1 = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "center", "scale", "-")
 _UNCORRELATED = ("HC0", "HC1", "HC2", "HC3")  # the labels of robust errors that take the rows to be independent
 _CONVENTION_TYPES: dict[str, type[Any]] = {
@@ -47,17 +58,29 @@ _SAME_STD_ERRORS = 1e-13
 Json = Any
 
 Value = TypeVar("Value")
+Loaded = TypeVar("Loaded", bound=Results)
 
 
 def save(fit: Results, path: str | os.PathLike[str]) -> None:
     """In the lowest version of the format that holds the model."""
+    model = _as_json(fit)
+    document = {"format": FORMAT, "version": _version_of(model), "sha256": checksum(model), "model": model}
+    with whole_file(path) as file:
+        file.write(json.dumps(document, allow_nan=False).encode() + b"\n")
+
+
+def _as_json(fit: Results) -> Json:
     design, solution, covariance = fit.design, fit.solution, fit.solution.covariance
     if solution.method is Method.NONE:
         raise SuoraError(f"There is no model to save. {fit.notes[-1]}")
     shifts = {
         name: _listed(values) for name, values in zip(("centres", "units", "rounding"), design.shifts, strict=False)
     }
-    counts = {name: np.asarray(count).item() for name, count in solution.counts._asdict().items() if name != "missing"}
+    counts = {
+        name: np.asarray(count).item()
+        for name, count in solution.counts._asdict().items()
+        if name not in ("missing", "absorbed")
+    }
     model: dict[str, Json] = {
         "names": fit.names,
         "method": fit.method,
@@ -92,9 +115,30 @@ def save(fit: Results, path: str | os.PathLike[str]) -> None:
         implied = _implied_std_errors(solution, covariance.root)
         if not np.allclose(implied, fit.std_error, rtol=_SAME_STD_ERRORS, atol=0, equal_nan=True):
             model["std_error"] = _listed(fit.std_error)
-    document = {"format": FORMAT, "version": _version_of(model), "sha256": checksum(model), "model": model}
-    with whole_file(path) as file:
-        file.write(json.dumps(document, allow_nan=False).encode() + b"\n")
+    if design.effect_sizes:
+        model["fixed_effects"] = _effects_as_json(cast(AbsorbedDesign, design).effects.without_empty_levels(), solution)
+    if fit.first_stage:
+        model["first_stage"] = [[name, _as_json(stage)] for name, stage in fit.first_stage.items()]
+        model["iv_tests"] = [
+            [test, _listed(statistic), df, _listed(p)] for test, statistic, df, p in fit.instrument_tests
+        ]
+    return model
+
+
+def _effects_as_json(effects: FixedEffects, solution: Solution) -> Json:
+    return {
+        **solution.counts.absorbed._asdict(),
+        "length": solution.absorbed_length,
+        "levels": [[part.tolist() for part in keys] for keys in effects.keys],
+        "counts": [counts.astype(np.int64).tolist() for counts in effects.counts],
+        "values": [values.T.tolist() for values in effects.values],
+        "components": [pair and [part.tolist() for part in pair] for pair in effects.components],
+        "null": effects.null and [values.tolist() for values in effects.null],
+        "largest": effects.largest,
+        "weights": effects.weights.tolist(),
+        "sizes": effects.sizes.tolist(),
+        "is_exact": effects.is_exact,
+    }
 
 
 @np.errstate(all="ignore")
@@ -201,7 +245,7 @@ def _sparse_as_json(matrix: SparseMatrix | None) -> Json:
     }
 
 
-def read_model(path: str | os.PathLike[str]) -> Results:
+def read_model(path: str | os.PathLike[str], kind: type[Loaded]) -> Loaded:
     name = repr(os.fspath(path))
     try:
         document = json.loads(Path(path).expanduser().read_bytes())
@@ -220,19 +264,30 @@ def read_model(path: str | os.PathLike[str]) -> Results:
         )
     try:
         _require(document["sha256"] == checksum(document["model"]), "its content does not match its checksum")
-        return _results(document["model"])
+        return _results(document["model"], kind)
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         reason = f"{error} is absent" if isinstance(error, KeyError) else str(error)
         raise SuoraError(f"The model {name} is damaged ({reason:.200}). Fit and save it again.") from None
 
 
-def _results(model: Json) -> Results:
+def _results(model: Json, kind: type[Loaded]) -> Loaded:
     design, counts, roles = _design(model["design"]), _row_counts(model["census"]), model["roles"]
     _require(design.names == _texts(model["names"]), "its terms do not match its formula")
     _require(counts.n and model["table_kind"] in ("polars", "pandas", "arrow"), "its rows are not described")
     design.conventions = {name: _convention(each) for name, each in _typed(dict, model.get("conventions", {})).items()}
     excluded = tuple(row if type(row) is int else _text(row) for row in _typed(list, model.get("excluded", [])))
-    solution = _solution(model["solution"], design, counts, Method(model["method"]))
+    formula, length = design.formula, 0.0
+    _require(bool(formula and formula.effects) == ("fixed_effects" in model), "its effects do not match its formula")
+    _require(bool(formula and formula.instruments) == bool(stages := model.get("first_stage", [])), "a stage is absent")
+    if isinstance(design, FormulaDesign) and (saved := model.get("fixed_effects")) is not None:
+        counts = counts._replace(absorbed=Absorbed(*(_whole(saved[name]) for name in Absorbed._fields)))
+        _require(0 < counts.absorbed.rank <= counts.n, "its effects do not match its rows")
+        design, length = (
+            AbsorbedDesign.of(design, _effects(saved, design), counts.absorbed.rank),
+            _size(saved["length"]),
+        )
+    solution = replace(_solution(model["solution"], design, counts, Method(model["method"])), absorbed_length=length)
+    _require(bool(stages) == (solution.method is Method.TWO_STAGE) == bool(model.get("iv_tests")), "a stage is absent")
     covariance = _covariance(model["covariance"], model.get("std_error"), solution)
     if "unseen" in model:
         covariance = covariance._replace(unseen=_finite(model["unseen"], *[len(solution.coef)] * 2))
@@ -240,7 +295,7 @@ def _results(model: Json) -> Results:
         solution = replace(
             solution, effective_df=_size(model["effective_df"]) if model["effective_df"] is not None else math.nan
         )
-    return Results(
+    return kind(
         design,
         replace(solution, covariance=covariance),
         _texts(model["notes"]),
@@ -253,6 +308,53 @@ def _results(model: Json) -> Results:
         ).map(_role),
         model["table_kind"],
         {_text(name): float(_floats(value)) for name, value in model["steps"]},
+        {_text(name): _results(stage, kind) for name, stage in stages},
+        tuple(
+            InstrumentTest(_text(test), float(_floats(statistic)), _whole(df), float(_floats(p)))
+            for test, statistic, df, p in model.get("iv_tests", [])
+        ),
+    )
+
+
+def _effects(saved: Json, design: FormulaDesign) -> FixedEffects:
+    sizes, width = list(map(len, saved["counts"])), design.n_basis
+    keys = []
+    for columns, parts, size in zip(design.formula.effects, saved["levels"], sizes, strict=True):
+        _require(size and list(map(len, parts)) == [size] * len(columns), "its levels do not match its effects")
+        keys.append(
+            tuple(
+                np.array(part, np.int64) if set(map(type, part)) == {int} else np.array(_texts(part), object)
+                for part in parts
+            )
+        )
+
+    def labels(values: Json, size: int) -> Indices:
+        found = _finite(values, size)
+        _require(found.min() >= 0 and found.max() < 2**31, "a component is out of range")
+        return found.astype(np.intp)
+
+    counts, largest = list(map(_finite, saved["counts"], sizes)), _whole(saved["largest"], len(sizes))
+    weights = _finite(saved["weights"], sizes[largest])
+    _require(all(0 < each.min() <= each.max() < 2**63 for each in counts) and weights.min() > 0, "a level has no rows")
+    return FixedEffects(
+        tuple(keys),
+        counts,
+        [
+            np.ascontiguousarray(_finite(values, width, size).T)
+            for values, size in zip(saved["values"], sizes, strict=True)
+        ],
+        [
+            None if pair is None else (labels(pair[0], sizes[0]), labels(pair[1], size))
+            for pair, size in zip(saved["components"], sizes[1:], strict=True)
+        ],
+        None
+        if saved["null"] is None
+        else [_finite(values, size) for values, size in zip(saved["null"], sizes, strict=True)],
+        largest,
+        weights,
+        _finite(saved["sizes"], width),
+        np.zeros((width, width)),
+        _typed(bool, saved["is_exact"]),
     )
 
 

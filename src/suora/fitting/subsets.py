@@ -39,7 +39,7 @@ _SMALLEST_SQUARE, _LARGEST_SQUARE = 1e-200, 1e250  # past these, products underf
 def can_batch(design: Design, options: Options) -> bool:
     is_counted_series = options.lags is not None and options.roles.counts is not None
     is_plain = options.method == "auto" and not (options.positive or is_counted_series)
-    return is_plain and design.n_basis <= _WIDEST_BATCH and design.n_columns > 0
+    return is_plain and not design.has_bar and design.n_basis <= _WIDEST_BATCH and design.n_columns > 0
 
 
 def in_chunks(problems: Indices, design: Design) -> list[Indices]:

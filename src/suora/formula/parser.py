@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial, reduce
 from itertools import pairwise
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from suora.data.batch import tidy
 from suora.errors import SuoraError
@@ -38,6 +38,7 @@ from suora.formula.tree import (
     Variable,
     columns_of,
     is_condition,
+    leaves,
 )
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ BARE_NAME = rf"\.*{_LETTER}(?:{_LETTER}|[0-9.])*"
 
 # One grammar, with R's precedence, serves both terms and arithmetic. Repetition keeps long sums flat.
 _GRAMMAR = r"""
-    formula: sum "~" sum
+    formula: sum "~" sum ("|" sum)* ("~" sum)?
     expression: disjunction
     equation: sum (("=" | "==") sum)*
     ?disjunction: conjunction (("|" | "||") conjunction)*
@@ -85,6 +86,8 @@ _GRAMMAR = r"""
 
 BACKTICKS = "Put a column name that holds spaces, hyphens or other signs, or starts with a digit, in backticks: `a b`."
 _SHAPE = 'Write the response, then ~, then the terms, as in "y ~ a + b".'
+_PARTS = 'Write fixed effects as "y ~ x | firm + year", instruments as "y ~ x | price ~ tax", or both in that order.'
+_MOST_EFFECTS = 20
 _CONDITION = "Write conditions with == != < <= > >= & | ! and in [...], as in: year >= 2000 & kind != 'pilot'"
 _CONTEXT = 40  # characters shown on either side of a mistake
 
@@ -184,7 +187,7 @@ def _stray_character(character: str) -> tuple[str, str]:
 def _stray_token(token: "Token", before: str, start: str) -> tuple[str, str]:
     dangling = before.endswith(tuple("~+-*/:^%(,=<>!&|["))
     if token == "|" and start == "formula" and not dangling:
-        return "A formula cannot hold '|' here.", "For a separate intercept in each group, add the term C(group)."
+        return "A formula cannot hold '|' here.", _PARTS
     if (token in ("=", "and", "or", "in") or before.endswith("not")) and not dangling:
         return f"The formula did not expect {str(token)[:_CONTEXT]!r} here.", _CONDITION
     if token in (*COMPARISONS, "&") and start == "formula" and not dangling:
@@ -196,7 +199,7 @@ def _stray_token(token: "Token", before: str, start: str) -> tuple[str, str]:
     if token == "~" and not before:
         return "The formula has no response.", _SHAPE
     if token == "~" and "~" in before:
-        return "The formula has a second ~.", _SHAPE
+        return "The formula has a ~ too many.", f"{_SHAPE} {_PARTS}"
     if dangling:
         return f"The formula lacks a name or number before {str(token)[:_CONTEXT]!r}.", "Add one, or remove a sign."
     if token.type == "$END" or token == "~":
@@ -206,13 +209,61 @@ def _stray_token(token: "Token", before: str, start: str) -> tuple[str, str]:
     return f"The formula did not expect {str(token)[:_CONTEXT]!r} here.", f"Join terms with +. {BACKTICKS}"
 
 
-def parse_sides(text: str) -> tuple[Expression, Model]:
-    """The response, and the right side as it is written."""
-    left, right = _operands(_syntax_tree(text, "formula"))
+class Sides(NamedTuple):
+    """The parts of a formula as they are written."""
+
+    response: Expression
+    model: Model
+    effects: tuple[tuple[str, ...], ...] = ()
+    instrumented: Model | None = None
+    instruments: Model | None = None
+
+
+def parse_sides(text: str) -> Sides:
+    tree = _syntax_tree(text, "formula")
+    (left, right, *parts), signs = _operands(tree), _signs(tree)[1:]
+    has_instruments = "~" in signs
+    if has_instruments and len(signs) == 1:
+        raise _error_at(text, signs[0].start_pos or 0, "The formula has a second ~.", f"{_SHAPE} {_PARTS}")
+    if len(signs) > 1 + 2 * has_instruments:
+        raise _error_at(text, signs[1 + has_instruments].start_pos or 0, "The formula has a | too many.", _PARTS)
     try:
-        return _with_column(left, _expression(left, 0)), _read_terms(right)
+        response, model = _with_column(left, _expression(left, 0)), _read_terms(right)
+        effects = _effects(parts[0]) if len(parts) % 2 else ()
+        return Sides(response, model, effects, *map(_stage_terms, parts[len(parts) % 2 :]))
     except _Mistake as mistake:
         raise _error_at(text, mistake.position, mistake.problem, mistake.advice) from None
+
+
+def _effects(node: Node) -> tuple[tuple[str, ...], ...]:
+    if node.data == "number" and _leaf_text(node) == "0":  # as other packages say that there are none
+        return ()
+    parts = _operands(node) if node.data == "sum" and "-" not in _signs(node) else [node]
+    effects = [tuple(dict.fromkeys(_crossed_columns(part, 0))) for part in parts]
+    if sum(map(len, effects)) > _MOST_EFFECTS * _MOST_EFFECTS or len(effects) > _MOST_EFFECTS:
+        raise _Mistake(node, f"The formula is past the limit of {_MOST_EFFECTS} fixed effects.", "Use fewer.")
+    return tuple(effects)
+
+
+def _crossed_columns(node: Node, depth: int) -> list[str]:
+    _check_nesting(node, depth)
+    if node.data in ("interaction", "power", "group"):
+        return [name for part in _operands(node) for name in _crossed_columns(part, depth + 1)]
+    if node.data == "call" and node.children[0] in ("C", "factor"):
+        return [_factor(node).column]
+    if node.data != "name":
+        advice = f"Join effects with +, and write firm:year for one of each combination. {BACKTICKS}"
+        raise _Mistake(node, "A fixed effect is a column, or a crossing of columns.", advice)
+    return [_leaf_text(node)]
+
+
+def _stage_terms(node: Node) -> Model:
+    """The instrumented terms, or the instruments."""
+    model = _read_terms(node)
+    for leaf, _ in leaves(model):
+        if leaf in (Dot(), Intercept(False)) or (isinstance(leaf, Call) and leaf.function == "offset"):
+            raise _Mistake(node, "A dot, a 0 or an offset can only stand before the first |.", _PARTS)
+    return model
 
 
 @lru_cache(maxsize=128)
@@ -286,7 +337,11 @@ def _variable(node: Node, depth: int) -> Variable:
     if node.data == "call" and _function(node) == "offset" and len(parts := _operands(node)) == 1:
         return Call("offset", _with_column(node, _expression(parts[0], depth + 1)))
     if node.data == "disjunction" and not any(is_condition(_expression(part, depth + 1)) for part in _operands(node)):
-        raise _Mistake(node, "suora fits no random effects.", "For a separate intercept in each group, add C(group).")
+        raise _Mistake(
+            node,
+            "suora fits no random effects.",
+            "For a separate intercept in each group, add C(group), or end the formula with | group.",
+        )
     return _with_column(node, _expression(node, depth))
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 from suora.data.batch import Request
 from suora.errors import SuoraError
-from suora.formula.parser import parse_sides
+from suora.formula.parser import Sides, parse_sides
 from suora.formula.tree import (
     MAX_DEGREE,
     MAX_EXPANSION,
@@ -30,6 +30,7 @@ from suora.formula.tree import (
     compared_texts,
     has_intercept,
     leaves,
+    term_columns,
 )
 from suora.formula.unparse import label_of
 
@@ -147,9 +148,7 @@ class Parsed:
     """A formula as written: `.` is still a dot, and columns are spelt the user's way."""
 
     text: str
-    response: Expression
-    model: Model
-    intercept: bool
+    sides: Sides
     request: Request
 
 
@@ -161,8 +160,11 @@ def parse(text: str) -> Parsed:
 
 @lru_cache(maxsize=128)
 def _parse(text: str) -> Parsed:
-    response, model = parse_sides(text)
-    return Parsed(text, response, model, has_intercept(model), _request(response, model))
+    sides = parse_sides(text)
+    request = _request(sides.response, sides.model)
+    for stage in filter(None, (sides.instrumented, sides.instruments)):
+        request |= _request(sides.response, stage)
+    return Parsed(text, sides, request | Request(labels=tuple(name for effect in sides.effects for name in effect)))
 
 
 def _request(response: Expression, model: Model) -> Request:
@@ -205,17 +207,26 @@ def expand(parsed: Parsed, names: Mapping[str, str], order: Sequence[str] = ()) 
 @lru_cache(maxsize=128)
 def _expand(parsed: Parsed, renamed: tuple[tuple[str, str], ...], order: tuple[str, ...]) -> Formula:
     names = dict(renamed)
-    response = _rename_expression(names, parsed.response)
-    in_response = set(columns_of(response))
-    others = [column for column in order if column not in in_response]
-    terms = expand_terms(parsed.model, others, partial(_rename, names))
+    sides, rename = parsed.sides, partial(_rename, names)
+    response, intercept = _rename_expression(names, sides.response), has_intercept(sides.model)
+    crossings = (tuple(names.get(name, name) for name in effect) for effect in sides.effects)
+    effects = tuple({frozenset(effect): effect for effect in crossings}.values())
+    instrumented, instruments = (
+        () if stage is None else expand_terms(stage, (), rename) for stage in (sides.instrumented, sides.instruments)
+    )
+    taken = set(columns_of(response)).union(*effects, *map(term_columns, (*instrumented, *instruments)))
+    others = [column for column in order if column not in taken]
+    terms = expand_terms(sides.model, others, rename)
     offsets = tuple(
         variable.argument for term in terms for variable in term if isinstance(variable, Call) and _is_offset(variable)
     )
     if any(len(term) > 1 and any(map(_is_offset, term)) for term in terms):
         raise SuoraError("An offset cannot be part of an interaction. Add it as a term of its own.")
     terms = tuple(term for term in terms if not _is_offset(term[0]))
-    if (response,) in terms:
+    if sides.instrumented is not None:
+        instruments = _excluded_instruments(terms, instrumented, instruments)
+        terms += instrumented
+    if (response,) in terms + instruments:
         raise SuoraError(
             f"{label_of(response)!r} is the response, so it cannot also be a term. Remove it from the right of ~."
         )
@@ -224,9 +235,33 @@ def _expand(parsed: Parsed, renamed: tuple[tuple[str, str], ...], order: tuple[s
             "The dot in the formula stands for every other column, but the data has no other. "
             'Check that it was read as you meant, or write "~ 1" to fit the mean alone.'
         )
-    if not terms and not parsed.intercept:
+    if not terms and not (intercept or effects):
         raise SuoraError("The formula has no terms and no intercept, so there is nothing to fit. Add a term.")
-    return Formula(response, terms, parsed.intercept, offsets)
+    return Formula(response, terms, intercept or bool(effects), offsets, effects, len(instrumented), instruments)
+
+
+def _excluded_instruments(
+    exogenous: tuple[Term, ...], instrumented: tuple[Term, ...], instruments: tuple[Term, ...]
+) -> tuple[Term, ...]:
+    """The instruments that are not terms of the model already."""
+    given, exogenous_sets = set(map(frozenset, exogenous + instruments)), set(map(frozenset, exogenous))
+    for term in instrumented:
+        label = ":".join(map(label_of, term))
+        if frozenset(term) in given:
+            raise SuoraError(
+                f"{label} is instrumented, so it cannot also be an instrument or stand before the |. Remove it there."
+            )
+        if any(isinstance(variable, Spline) for variable in term):
+            raise SuoraError(
+                f"{label} is a spline, which cannot be instrumented. Use poly(), or make its columns beforehand."
+            )
+    excluded = tuple(term for term in instruments if frozenset(term) not in exogenous_sets)
+    if not (instrumented and excluded):
+        raise SuoraError(
+            "Two-stage least squares needs a term to instrument, and an instrument that is not a term of the model. "
+            'Write them as in "y ~ x | price ~ tax".'
+        )
+    return excluded
 
 
 def _is_offset(variable: Variable) -> bool:

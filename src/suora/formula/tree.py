@@ -118,12 +118,28 @@ class Formula:
 
     response: Expression
     terms: tuple[Term, ...]
-    intercept: bool
+    intercept: bool  # true beside fixed effects, which hold it
     offsets: tuple[Expression, ...] = ()  # terms whose coefficient is one
+    effects: tuple[tuple[str, ...], ...] = ()  # each absorbed effect, as the columns that it crosses
+    n_instrumented: int = 0  # the last terms
+    instruments: tuple[Term, ...] = ()  # beside the other terms, which are their own
+    structural: "Formula | None" = None  # the formula whose `joint` this is
 
     @property
     def variables(self) -> list[Variable]:
         return [self.response, *(variable for term in self.terms for variable in term), *self.offsets]
+
+    @property
+    def exogenous(self) -> tuple[Term, ...]:
+        return self.terms[: len(self.terms) - self.n_instrumented]
+
+    @property
+    def joint(self) -> "Formula":
+        """With the instruments among the terms, so that one pass gives the moments of both stages."""
+        if not self.instruments:
+            return self
+        terms = (*self.exogenous, *self.instruments, *self.terms[-self.n_instrumented :])
+        return Formula(self.response, terms, self.intercept, self.offsets, self.effects, structural=self)
 
 
 def operands_of(variable: Variable) -> tuple[Expression, ...]:

@@ -46,16 +46,21 @@ def quote(name: str) -> str:
 
 def unparse(formula: Formula) -> str:
     """Text that parses and expands to an equal formula."""
-    text = " + ".join(":".join(map(_exact, term)) for term in formula.terms)
-    start = "1" if formula.intercept else "0"
-    if order := _order_to_declare(formula.terms):
-        text = f"{start} - ({' + '.join(map(_exact, order))}) + {text}"
-    elif not text:
-        text = start
-    elif not formula.intercept:
-        text = f"0 + {text}"
+    formula = formula.structural or formula
     offsets = "".join(f" + offset({source_text(offset)})" for offset in formula.offsets)
-    return f"{_expression(formula.response, quote, _SUM)} ~ {text}{offsets}"
+    text = f"{_expression(formula.response, quote, _SUM)} ~ {_sum(formula.exogenous, formula.intercept)}{offsets}"
+    if formula.effects:
+        text += f" | {' + '.join(':'.join(map(quote, effect)) for effect in formula.effects)}"
+    if formula.instruments:
+        text += f" | {_sum(formula.terms[-formula.n_instrumented :])} ~ {_sum(formula.instruments)}"
+    return text
+
+
+def _sum(terms: Sequence[Term], intercept: bool = True) -> str:
+    text, start = " + ".join(":".join(map(_exact, term)) for term in terms), "1" if intercept else "0"
+    if order := _order_to_declare(terms):
+        return f"{start} - ({' + '.join(map(_exact, order))}) + {text}"
+    return (text if intercept else f"0 + {text}") if text else start
 
 
 def _order_to_declare(terms: Sequence[Term]) -> list[Variable]:

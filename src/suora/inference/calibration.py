@@ -39,6 +39,7 @@ class Calibration:
     """`weights` are those of the readings, unless they follow from the fit's expression of x and y."""
 
     def __init__(self, fit: Results, level: float, replicates: Any, original_scale: bool) -> None:
+        fit.design.require_no_bar("Inverse prediction")
         design = self._design = fit.design
         if len(design.numeric_columns) != 1 or design.factors:
             raise SuoraError(

@@ -26,7 +26,7 @@ from suora.inference.residual_tests import (
 from suora.inference.statistics import df_residual, sigma, t_p_values
 from suora.numerics.double_double import Floats
 from suora.numerics.solution import Solution
-from suora.wording import either, keyword, relation_text
+from suora.wording import either, keyword
 
 LEVEL = 0.005  # of each test, so that all of them together seldom alarm on clean data
 _LEVEL_OF_MOVES = 0.03  # with the others, at most one clean sample in ten raises an alarm
@@ -58,8 +58,10 @@ class Finding:
 
 
 def check(design: Design, solution: Solution, source: Source) -> tuple[Finding, ...]:
-    if not solution.is_projection:
+    if not solution.has_hat_matrix:
         reason = "This check needs an ordinary least-squares fit with standard errors, and this fit has none."
+        if solution.is_projection:
+            reason = "This check is for ordinary least squares. Under instruments, see their tests in the summary."
         return tuple(_undefined(name, reason) for name in _STATISTICS)
     of_batch = ResidualPass(design, solution, LEVEL)
     counts, sums = source.total(of_batch).parts
@@ -72,13 +74,27 @@ def _of_residuals(design: Design, solution: Solution, sums: ResidualSums, q_map:
         reason = "The fit is exact, so there are no residuals to check."
         yield from (_undefined(name, reason) for name in list(_STATISTICS)[1:])
         return
-    yield _non_linearity(design, residual_tests.reset(sums, q_map, df_residual(solution)))
-    yield _unequal_variance(
-        design, solution, residual_tests.breusch_pagan(sums, q_map, solution.rank, df_residual(solution))
-    )
+    df, has_effects = df_residual(solution), bool(design.effect_sizes)
+    if has_effects:
+        yield _undefined(
+            "non-linearity", "This check does not allow for fixed effects. Add a power of a term, and test it."
+        )
+    else:
+        yield _non_linearity(design, residual_tests.reset(sums, q_map, df))
+    yield _unequal_variance(design, solution, residual_tests.breusch_pagan(sums, q_map, solution.rank, df))
     yield _non_normality(design, solution, *residual_tests.shape(sums))
-    yield _autocorrelation(solution, residual_tests.durbin_watson(sums, df_residual(solution)))
-    yield _influence(design, solution, sums)
+    if has_effects:
+        reason = (
+            "Fixed effects make the residuals of a level related by themselves. To allow for more, give "
+            f"{keyword('cluster')}."
+        )
+        yield _undefined("autocorrelation", reason)
+    else:
+        yield _autocorrelation(solution, residual_tests.durbin_watson(sums, df))
+    if design.has_leverages:
+        yield _influence(design, solution, sums)
+    else:
+        yield _undefined("influential rows", "Leverages are not known under several fixed effects that cross.")
 
 
 def _undefined(name: str, reason: str) -> Finding:
@@ -101,7 +117,7 @@ def _judged(name: str, outcome: TestResult, least: float, fine: str, departure: 
 def _collinearity(design: Design, solution: Solution) -> Finding:
     name = "collinearity"
     if relations := solution.relations:
-        term, others = design.names[relations[0].term], relation_text(relations[0].weights, design.names)
+        term, others = design.names[relations[0].term], design.relation_text(relations[0].weights)
         more = f", and {len(relations) - 1:,} more terms are aliased too" if len(relations) > 1 else ""
         message = f"{term} is aliased, as {term} = {others} in every row{more}."
         advice = "Leave out the aliased terms; the fit stays the same."
@@ -155,7 +171,10 @@ def _unequal_variance(design: Design, solution: Solution, outcome: TestResult | 
         return _undefined(name, "The residuals or the terms vary too little to compare spreads.")
     departure = f"The residuals' variance changes with the terms, typically by {_percent(outcome.size)} of its mean"
     remedies = " or ".join(filter(None, (keyword("weights"), _logarithm(design))))
-    advice = f"Use {keyword('vcov', 'HC3')} for standard errors that allow for it, or try {remedies} instead."
+    advice = (
+        f"Use {keyword('vcov', 'HC3' if design.has_leverages else 'HC1')} for standard errors that allow for it, or "
+        f"try {remedies} instead."
+    )
     if solution.covariance.root is not None:
         advice = f"The standard errors allow for it, but prediction intervals do not. Try {remedies} for those."
     fine = "The spread of the residuals does not clearly change with the terms"

@@ -28,6 +28,8 @@ class Predictors:
 
     def __init__(self, design: Design, solution: Solution, purpose: str) -> None:
         self.design, self.solution, self.spaces = design, solution, Subspaces(solution, purpose)
+        if not solution.has_hat_matrix:
+            raise SuoraError(f"{purpose} is for ordinary least squares. Fit the terms without instruments for it.")
         if (constant := solution.constant) is None:
             raise SuoraError(f"{purpose} needs the predictors' means, which this fit lacks. Fit with an intercept.")
         self.constant = constant if solution.spans_constant else np.append(constant, solution.outside_constant)
@@ -196,7 +198,7 @@ def cause(predictors: Predictors, label: str) -> str:
     if predictors.spaces.kept(places):
         return predictors.relation(places)
     relation = next(relation for relation in solution.relations if relation.term in places)
-    return f"{design.names[relation.term]} = {relation_text(relation.weights, design.names)}"
+    return f"{design.names[relation.term]} = {design.relation_text(relation.weights)}"
 
 
 def correlation_columns(design: Design, solution: Solution) -> dict[str, Any]:

@@ -4,7 +4,9 @@ With Q = X R^-1, the hat matrix is QQ'. It is never formed.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +25,7 @@ from suora.numerics.double_double import (
 )
 from suora.numerics.linalg import dot, row_squares, transposed
 from suora.numerics.normal_equations import NormalEquations
-from suora.numerics.solution import Solution
+from suora.numerics.solution import Method, Solution
 from suora.numerics.threads import pairwise_sum
 
 _LONG_BLOCK = 20_000
@@ -50,7 +52,7 @@ class HatMatrix(NamedTuple):
         lengths = solution.residual_length, solution.total_length
         scale = np.where(lengths[0] > 0, lengths[0], np.where(lengths[1] > 0, lengths[1], 1.0))[()]
         residual_map = solution.residual_map[None] / scale
-        if solution.r is None or solution.r_inverse is None:
+        if solution.r is None or solution.r_inverse is None or solution.method is Method.TWO_STAGE:
             return cls(residual_map, scale, residual_map[:0], 0.0, 0.0)
         q_map = np.ascontiguousarray(solution.in_basis(solution.r_inverse))
         inflation = dot(row_squares(transposed(solution.r)), row_squares(solution.r_inverse))
@@ -88,7 +90,7 @@ class HatMatrix(NamedTuple):
         counts = None if matrix.counts is None else matrix.counts[..., span]
         if self.is_exact and block.device is not HOST:
             block, counts = Block(each(block.device.get, block.values)), block.device.get(counts)
-        return HatRows(self, block, counts)
+        return HatRows(self, block, counts, absorbed=partial(matrix.absorbed_leverages, span))
 
 
 @dataclass
@@ -99,6 +101,7 @@ class HatRows:
     block: Block
     counts: Real | None
     _q: Real | None = None
+    absorbed: Callable[[], Floats | None] = lambda: None  # the fixed effects' part of the leverages
 
     def counted(self, figures: Real) -> Real:
         """Each row's figure times its count."""
@@ -134,8 +137,12 @@ class HatRows:
     def leverages(self) -> tuple[Real, Real]:
         """Each row's leverage, and one minus that: NaN where the leverage is one within its rounding."""
         leverages, xp = self.hat_with(self), self.block.device.xp
+        if (absorbed := self.absorbed()) is not None:
+            leverages = leverages + absorbed
         freedom = rounded(1.0 - leverages)
         least = _LEVERAGE_MARGIN * self.leverage_errors() if self.hat.is_exact else for_each_row(self.hat.least_freedom)
+        if absorbed is not None:
+            least = least + _LEVERAGE_MARGIN * ROUNDOFF * absorbed
         if xp.any(is_pinned := freedom <= least):
             freedom = xp.where(is_pinned, math.nan, freedom)
         return rounded(leverages), freedom

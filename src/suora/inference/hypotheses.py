@@ -97,6 +97,8 @@ def anova_columns(design: Design, solution: Solution, type: int = 2) -> dict[str
     if type not in (1, 2, 3):
         raise SuoraError(f"anova has types 1, 2 and 3, not {type!r}. For any other hypothesis, use test().")
     spaces = Subspaces(solution, "anova")
+    if type == 1 and not solution.has_hat_matrix:
+        raise SuoraError("Under instruments the sums of squares do not add up, so there is no type 1. Use type 2.")
     lines = list({1: _sequential, 2: _marginal, 3: _averaged}[type](design, solution, spaces))
     denominator = df_residual(solution) if type == 1 else df_test(solution)
     return {
@@ -262,7 +264,11 @@ def nested_test(first: Results, second: Results) -> FTest | str:
 def _why_not_comparable(first: Results, second: Results) -> str | None:
     if reason := why_other_data(first, second):
         return reason
+    if first.design.effect_sizes != second.design.effect_sizes:
+        return "they absorb different fixed effects"
     for fit in (first, second):
+        if fit.first_stage:
+            return "one of them has instruments"
         if not fit.solution.is_projection or fit.rank + len(fit.solution.relations) < len(fit.names):
             return "one of them is penalised or constrained, or has no standard errors"
     return None if _have_same_weights(first, second) else "they weight the rows differently"
@@ -278,7 +284,8 @@ def why_other_data(first: Results, second: Results) -> str | None:
         return f"they have different responses ({first.response} and {second.response})"
     if first.n != second.n:
         return f"they were fitted on different rows ({first.n:,} and {second.n:,} of them)"
-    if not (first.solution.is_projection and second.solution.is_projection and _have_same_weights(first, second)):
+    is_alike = first.design.effect_sizes == second.design.effect_sizes and _have_same_weights(first, second)
+    if not (first.solution.has_hat_matrix and second.solution.has_hat_matrix and is_alike):
         return None
     sizes = [length(np.append(fit.solution.effects, fit.solution.residual_length)) for fit in (first, second)]
     is_same = _agree(sizes[0], sizes[1])

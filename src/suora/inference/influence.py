@@ -5,7 +5,7 @@ A fit holds no rows, so they are given again, and the same pass makes sure that 
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,6 +32,8 @@ _ARITHMETIC = 1000 * ROUNDOFF
 def fingerprint(rows: HatRows, residuals: Real, leverages: Real) -> Sums:
     """Sums whose values over the fitted rows are known from the fit."""
     block, xp = rows.block, rows.block.device.xp
+    if (absorbed := rows.absorbed()) is not None:
+        leverages = leverages - absorbed
     products = block.products_with(rows.counted(residuals[None, :]))[0]
     if rows.counts is not None:
         block = block.like(block.values * 1.0)
@@ -89,7 +91,7 @@ def _agree(design: Design, solution: Solution, hat: HatMatrix, sums: Sums) -> bo
     return bool(
         abs(math.sqrt(squares) - (not is_exact_fit)) <= _SPREAD + slack
         and np.linalg.norm(hat.q_map @ products) <= slack + in_q
-        and abs(leverage - rank) <= rank * (_SPREAD + solved + in_q)
+        and abs(leverage - rank) <= (rank + solution.counts.absorbed.rank) * (_SPREAD + solved + in_q)
     )
 
 
@@ -100,7 +102,7 @@ def observation_columns(design: Design, solution: Solution, source: Source, dfbe
     names = [*COLUMNS, *(f"dfbetas[{name}]" for name in design.names if dfbetas)]
     # These rows turn a row of Q into its pull on each coefficient, in that coefficient's standard errors.
     pulls = np.full((len(names) - len(COLUMNS), len(hat.q_map)), np.nan)
-    if dfbetas and solution.is_projection:
+    if dfbetas and solution.has_hat_matrix:
         pulls = solution.coefficient_root() / solution.unit_errors[:, None]
     for matrix in map(design.matrix, source.batches()):
         # One array each, so that a table can take them over without a copy.
@@ -128,7 +130,7 @@ def _fill(
         fitted, plain = fitted / rows.block.column(0), plain / rows.block.column(0)
     if (offsets := matrix.offsets(span)) is not None:
         fitted = fitted + offsets
-    if not solution.is_projection:
+    if not (solution.has_hat_matrix and cast(Design, matrix.basis).has_leverages):
         leverages = freedom = leverages * math.nan
     elif xp.any(is_pinned := xp.isnan(freedom)):
         leverages, plain = xp.where(is_pinned, 1.0, leverages), xp.where(is_pinned, 0.0, plain)
@@ -137,7 +139,7 @@ def _fill(
         fitted,
         plain,
         leverages,
-        *_influence(residuals, leverages, freedom, df, solution.rank, xp),
+        *_influence(residuals, leverages, freedom, df, solution.rank + solution.counts.absorbed.rank, xp),
         plain / freedom,
     )
     if len(pulls):

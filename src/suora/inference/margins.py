@@ -17,6 +17,7 @@ from suora.data.batch import Batch, Roles, find, label_text, tidy
 from suora.data.grouping import Grouping, by_columns
 from suora.data.opening import has_column
 from suora.data.source import Source, unknown_level
+from suora.design.effects import AbsorbedDesign
 from suora.design.formula import FormulaDesign
 from suora.design.table_matrix import FormulaMatrix
 from suora.design.transforms import Spread, days_of
@@ -44,7 +45,7 @@ _CHUNK = 2_000_000  # weights
 def formula_design(fit: Results, purpose: str) -> FormulaDesign:
     if not isinstance(fit.design, FormulaDesign):
         raise SuoraError(f"{purpose} needs a fit of a formula. In a fit on arrays each slope is a coefficient.")
-    return fit.design
+    return fit.design.plain if isinstance(fit.design, AbsorbedDesign) else fit.design
 
 
 def _rows(fit: Results, data: Any, given: Roles, labels: tuple[str, ...] = ()) -> tuple[Source, bool]:
@@ -220,6 +221,11 @@ def _columns(column: str, by: Any) -> tuple[str, ...]:
 
 
 def marginal_means(fit: Results, grid: ReferenceGrid) -> Estimates:
+    if fit.design.effect_sizes:
+        raise SuoraError(
+            "A marginal mean needs the errors of the fixed effects, which were absorbed. Use pairwise or slopes, "
+            "in which they cancel, or write the effects as factors."
+        )
     rows, offsets = grid.averages()
     values, errors = Estimates.of_basis(Subspaces(fit.solution, "A marginal mean"), rows, np.abs(rows))
     return Estimates(values + offsets, errors)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
@@ -16,8 +16,9 @@ from scipy import sparse
 from suora.data.batch import label_text
 from suora.inference.hat_matrix import HatMatrix, HatRows, for_each_row
 from suora.numerics.blocks import HOST, Block, Device, products, unpack
-from suora.numerics.design_matrix import DesignMatrix
+from suora.numerics.design_matrix import AnotherPass, DesignMatrix
 from suora.numerics.double_double import MOST_SPLITS, Double, Floats, Indices, Real, Scalar, rounded
+from suora.numerics.levels import crossed, indicators
 from suora.numerics.linalg import distinct
 from suora.numerics.threads import Sums, pairwise_sum, serial_blas
 
@@ -182,30 +183,23 @@ class ClusterSums:
 
 def _crossings(codes: Sequence[Any], levels: Sequence[Sequence[Hashable]]) -> tuple[tuple[Indices, ...], Indices]:
     """The combinations of codes that occur, and each row's place among them."""
-    shape = [max(len(labels), 1) for labels in levels]
-    joint = codes[0] if len(codes) == 1 else np.ravel_multi_index(tuple(codes), shape)
-    present, groups = distinct(joint, math.prod(shape))
-    return np.unravel_index(present, shape), groups
+    present, groups = crossed(codes, [max(len(labels), 1) for labels in levels])
+    return tuple(present), groups
 
 
 def _grouped(groups: Indices, size: int, scores: Any) -> Any:
-    return _grouping(groups, size, np.ones(len(groups))).tocsr() @ scores
-
-
-def _grouping(groups: Indices, size: int, weights: Floats) -> Any:
-    """The matrix that takes weighted sums by group. Its product is three times as fast as `bincount` by columns."""
-    return sparse.csc_array((weights, groups, np.arange(len(groups) + 1)), shape=(size, len(groups)))
+    return indicators(groups, size).tocsr() @ scores
 
 
 def sums_by_group(block: Block, groups: Indices, size: int, weights: Floats) -> Any:
     """The weighted sums of the basis, a row for each of `size` groups. The matrix is sparse if the basis has cells."""
     if not block.cells:
-        return _grouping(groups, size, weights) @ block.dense().T
+        return indicators(groups, size, weights) @ block.dense().T
     by_cell = [
         sparse.csr_array((block.values[column] * weights, (groups, cells.codes)), shape=(size, cells.size))
         for cells, column, _ in block.cell_columns()
     ]
-    return sparse.hstack((sparse.csr_array(_grouping(groups, size, weights) @ block.values.T), *by_cell), format="csr")
+    return sparse.hstack((sparse.csr_array(indicators(groups, size, weights) @ block.values.T), *by_cell), format="csr")
 
 
 def cluster_sums(matrix: DesignMatrix, hat: HatMatrix) -> ClusterSums:
@@ -358,3 +352,14 @@ def newey_west_meat(matrix: DesignMatrix, hat: HatMatrix, lags: int) -> NeweyWes
 def batched_newey_west_meat(matrix: DesignMatrix, hat: HatMatrix, lags: int) -> Sums:
     """Each problem of a batch has all its rows in one matrix, so nothing is joined across matrices."""
     return Sums((newey_west_meat(matrix, hat, lags).meat,))
+
+
+def plain_meat(another_pass: AnotherPass, hat: HatMatrix, lags: int | None, is_clustered: bool) -> Floats:
+    """Of one problem, without any correction for small samples."""
+    if is_clustered:
+        meat, *others = another_pass.total(cluster_sums, hat).meats(hat).parts[::2]
+        return cast(Floats, meat + others[0] - others[1] if others else meat)
+    if lags is not None:
+        return cast(Floats, another_pass.total(partial(newey_west_meat, lags=lags), hat).meat)
+    meat = another_pass.total(partial(heteroskedastic_meat, power=0.0, with_leverage=False), hat, 1).parts[0]
+    return cast(Floats, in_effects(hat, meat))

@@ -5,7 +5,7 @@ All are computed in the shifted basis, where they keep their digits.
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 from numbers import Number
@@ -75,10 +75,16 @@ class Predictor:
         self._past: dict[str, None] = {}
         if solution.relations:
             self._relations, self._tolerances = relation_maps(solution)
+        self._n_unconnected = 0
         if interval is not None:
+            if design.effect_sizes and not (design.has_leverages and solution.covariance.root is None):
+                raise SuoraError(
+                    "An interval needs the errors of the fixed effects, which are known only for one effect "
+                    "under classical errors. Write the effects as factors, or use predict alone."
+                )
             self._margin = t_quantile(interval.level, df_test(solution)) * float(sigma(solution))
             self._maps = np.concatenate((self._maps, _error_maps(solution)))
-        self._with_leverage = with_leverage and solution.is_projection
+        self._with_leverage = with_leverage and solution.has_hat_matrix
         # The classical variance of a fitted value is its leverage.
         needs_hat = self._with_leverage and not (interval and solution.covariance.root is None)
         self._hat = HatMatrix.of(solution, design.n_dense) if needs_hat else None
@@ -88,6 +94,7 @@ class Predictor:
         batch, weights = self._design.apart_from_weights(batch)
         matrix, interval = self._design.matrix(batch, with_response=False), self._interval
         fitted, *spreads = self._figures(matrix)
+        self._n_unconnected += matrix.n_unconnected
         self._past |= dict.fromkeys(self._design.past_data(matrix))
         if weights is None and interval:
             weights = interval.weights
@@ -116,6 +123,8 @@ class Predictor:
                 figures[0, span] += offsets
             if self._interval is not None:
                 figures[1, span] = xp.sum(combined[1:, :] ** 2, axis=0)
+                if (absorbed := matrix.absorbed_leverages(span)) is not None:
+                    figures[1, span] += absorbed
             if hat is not None:
                 rows = HatRows(hat, block, None)
                 figures[-1, span] = rows.hat_with(rows)
@@ -150,6 +159,8 @@ class Predictor:
                 f"Some rows break the relation that made {listed(names)} aliased. The fitted data say nothing about "
                 "such rows, so their predictions are NaN. To predict them, fit again without the aliased terms."
             )
+        if self._n_unconnected:
+            warn(f"{_unconnected(self._n_unconnected)}, so their predictions are NaN.")
         for phrase in self._past:
             warn(f"Some rows lie past the data: {phrase}, and beyond that it can swing wildly. ns() goes on straight.")
         if self._n_far:
@@ -162,6 +173,13 @@ class Predictor:
                 f"{rows} far outside the fitted data (a leverage above 1), where the model may not hold. Check the "
                 "units."
             )
+
+
+def _unconnected(n_rows: int) -> str:
+    return (
+        f"Some rows ({n_rows:,}) have a level of a fixed effect that the fit has not seen or left out as a singleton, "
+        "or levels that were never connected"
+    )
 
 
 def relation_maps(solution: Solution) -> tuple[Floats, Floats]:
@@ -339,6 +357,7 @@ class _Errors:
     means: tuple[float, float] = (0.0, 0.0)  # of the truth and the predictions
     products: tuple[float, float, float] = (0.0, 0.0, 0.0)  # truth², predictions², and the two together
     n_unpredicted: int = 0
+    n_unconnected: int = 0
 
     @classmethod
     def of(cls, truth: Real, predicted: Real, xp: Any = np, n_unpredicted: int = 0) -> "_Errors":
@@ -358,7 +377,15 @@ class _Errors:
         aa, bb, ab = (mine + theirs + gap * self.n * share for mine, theirs, gap in gaps)
         means = self.means[0] + share * a, self.means[1] + share * b
         unpredicted = self.n_unpredicted + other.n_unpredicted
-        return _Errors(n, self.sse + other.sse, self.absolute + other.absolute, means, (aa, bb, ab), unpredicted)
+        return _Errors(
+            n,
+            self.sse + other.sse,
+            self.absolute + other.absolute,
+            means,
+            (aa, bb, ab),
+            unpredicted,
+            self.n_unconnected + other.n_unconnected,
+        )
 
     def scores(self, unit: float = 1.0) -> Scores:
         if not self.n:
@@ -409,6 +436,8 @@ def score_source(design: Design, solution: Solution, source: Source) -> Scores:
     errors = source.total(partial(_errors_of_batch, design, solution))
     if errors.n_unpredicted:
         warn(f"Rows that break the relation of an aliased term ({errors.n_unpredicted:,}) are left out of the scores.")
+    if errors.n_unconnected:
+        warn(f"{_unconnected(errors.n_unconnected)}, and are left out of the scores.")
     return errors.scores(float(solution.change.units[solution.response]))
 
 
@@ -416,7 +445,7 @@ def _errors_of_batch(design: Design, solution: Solution, batch: Any) -> _Errors:
     """Truth and predictions are both taken less the response's shift, which changes no score and saves digits."""
     matrix, predictor = design.matrix(batch), Predictor(design, solution)
     if not matrix.n_rows:
-        return _Errors()
+        return _Errors(n_unconnected=matrix.n_unconnected)
     own, xp = solution.change.responses[solution.response - solution.change.n_terms], matrix.device.xp
     to_predicted = -solution.in_basis(-solution.working_coef, 1.0)
     to_predicted[own] = 0.0
@@ -436,4 +465,4 @@ def _errors_of_batch(design: Design, solution: Solution, batch: Any) -> _Errors:
         errors = matrix.sum_blocks(of_block, 3 * matrix.block_rows())  # most of the work is on single columns
     if not math.isfinite(errors.sse):
         matrix.require_finite()
-    return errors
+    return replace(errors, n_unconnected=matrix.n_unconnected)

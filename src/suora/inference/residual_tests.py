@@ -138,7 +138,7 @@ class ResidualPass:
         self._n, self._df, self._rank = n, df, _ = (
             int(solution.counts.n),
             int(df_residual(solution)),
-            int(solution.rank),
+            int(solution.rank + solution.counts.absorbed.rank),
         )
         # With normal errors and predictors, a row's share of the SSE and its leverage have beta distributions.
         self._rare_square = df * float(betainccinv(0.5, (df - 1) / 2, level / n))

@@ -1,9 +1,10 @@
 """`Results`: the figures of a solution under the names of its design. It is all that a view needs of a `Fit`."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -18,10 +19,24 @@ from suora.numerics.double_double import Floats
 from suora.numerics.solution import Solution
 from suora.wording import listed
 
+if TYPE_CHECKING:
+    from suora.design.effects import AbsorbedDesign
+
+WEAK_F = 10  # in the first stage; below it instruments count as weak (Staiger and Stock 1997)
+
 
 def _read_only(values: Floats) -> Floats:
     values.setflags(write=False)
     return values
+
+
+class InstrumentTest(NamedTuple):
+    """`df` is that of the numerator of an F, or of a chi-squared."""
+
+    test: str
+    statistic: float
+    df: int
+    p_value: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,9 +47,11 @@ class Results:
     roles: Roles = NO_ROLES  # the columns that held the weights, counts and clusters
     table_kind: str = "polars"
     working: Mapping[str, float] = field(default_factory=dict)  # the steps of a textbook route, by name
+    first_stage: Mapping[str, Self] = field(default_factory=dict)  # of each instrumented term
+    instrument_tests: tuple[InstrumentTest, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.design, self.solution, self.notes, self.roles, self.table_kind, self.working)
+        return type(self), tuple(vars(self)[each.name] for each in fields(self))
 
     @property
     def formula(self) -> str | None:
@@ -128,6 +145,15 @@ class Results:
         return float(statistics.r_squared(self.solution))
 
     @property
+    def r2_within(self) -> float:
+        """R² of what the fixed effects leave; NaN if there are none."""
+        return (
+            float(statistics.r_squared(replace(self.solution, absorbed_length=0.0)))
+            if self.design.effect_sizes
+            else math.nan
+        )
+
+    @property
     def adj_r2(self) -> float:
         return float(statistics.adjusted_r2(self.solution))
 
@@ -192,7 +218,20 @@ class Results:
 
     def overview_columns(self) -> dict[str, Any]:
         """The columns of `overview()`."""
-        return {name: [np.asarray(figure).item()] for name, figure in statistics.model_figures(self.solution).items()}
+        columns = {
+            name: [np.asarray(figure).item()] for name, figure in statistics.model_figures(self.solution).items()
+        }
+        return columns | ({"r2_within": [self.r2_within]} if self.design.effect_sizes else {})
+
+    def effect_columns(self) -> dict[str, Any]:
+        """The columns of `fixed_effects()`."""
+        if not self.design.effect_sizes:
+            raise SuoraError('This fit has no fixed effects. Write them after a |, as in "y ~ x | firm + year".')
+        return cast("AbsorbedDesign", self.design).effect_columns(self.solution)
+
+    def instrument_columns(self) -> dict[str, Any]:
+        """The columns of `iv_tests()`."""
+        return dict(zip(InstrumentTest._fields, map(list, zip(*self.instrument_tests, strict=True)), strict=False))
 
     def terms(self, level: float = 0.95) -> Any:
         """A table with one row for each coefficient."""
@@ -214,7 +253,10 @@ class Results:
             clusters = tuple(_role("cluster", None, name, True) for name in roles.clusters if counts.missing.get(name))
         weights = _role("weights", given.weights, roles.weights, bool(counts.log_weights))
         counted = _role("counts", given.counts, roles.counts, counts.n != counts.n_rows)
-        return Roles(weights, counted, clusters, roles.excluded, where=roles.where)
+        # So do the columns of a larger model whose rows this one shares, such as its instruments.
+        own = {*roles.weighting, *roles.clusters, *self.design.read_columns}
+        present = tuple(name for name, count in counts.missing.items() if count and name not in own)
+        return Roles(weights, counted, clusters, roles.excluded, where=roles.where, present=present)
 
 
 def _role(keyword: str, given: Any, column: str | None, was_used: bool) -> Any:

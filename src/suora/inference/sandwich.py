@@ -236,7 +236,10 @@ def _estimate(
             else another_pass.total(cluster_sums, hat).meats(hat)
         )
         # CR1; for two groupings, the sum of both less that of their crossing (Cameron, Gelbach and Miller 2011).
-        factors = (np.divide(size * (n - 1.0), (size - 1.0) * df) for size in parts.parts[1::2])
+        factors = (
+            np.divide(size * (n - 1.0), (size - 1.0) * (df + solution.counts.absorbed.n_nested))
+            for size in parts.parts[1::2]
+        )
         meat, *others = (part * factor for part, factor in zip(parts.parts[::2], factors, strict=True))
         n_clusters = parts.parts[1::2][:2]
         sizes = diagonal(rounded(meat + others[0] if others else meat))

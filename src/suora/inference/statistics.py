@@ -18,7 +18,7 @@ from suora.numerics.linalg import (
     transposed,
     triangular_factor,
 )
-from suora.numerics.solution import Solution
+from suora.numerics.solution import Method, Solution
 
 _LEAST_LEVEL = 0.1  # up to here a level is surely meant as a significance level
 _UNSEEN_SHARE = 0.01  # of a variance
@@ -34,16 +34,20 @@ def _positive(values: Scalar) -> Scalar:
 
 def df_residual(solution: Solution) -> Scalar:
     """Under a ridge it is n less the trace of the hat matrix (Hastie, Tibshirani and Friedman 2009, section 3.4.1)."""
-    return larger(solution.counts.n - solution.rank, 0) if solution.effective_df is None else solution.effective_df
+    return larger(solution.counts.n_free - solution.rank, 0) if solution.effective_df is None else solution.effective_df
 
 
 def n_parameters(solution: Solution) -> Scalar:
-    """The rank, or under a ridge the effective number of coefficients."""
-    return solution.rank if solution.effective_df is None else solution.counts.n - solution.effective_df
+    """The rank, or under a ridge the effective number of coefficients; with that of any fixed effects."""
+    return (
+        solution.rank + solution.counts.absorbed.rank
+        if solution.effective_df is None
+        else solution.counts.n - solution.effective_df
+    )
 
 
 def df_model(solution: Solution) -> Scalar:
-    return n_parameters(solution) - solution.spans_constant
+    return n_parameters(solution) - solution.counts.absorbed.rank - solution.spans_constant
 
 
 def df_test(solution: Solution) -> Scalar:
@@ -67,17 +71,23 @@ def sse(solution: Solution) -> Scalar:
 @np.errstate(over="ignore")
 def r_squared(solution: Solution) -> Scalar:
     """From whichever of the two parts is the smaller, so that neither end of the scale cancels."""
-    model, residual, total = solution.model_length, solution.residual_length, _positive(solution.total_length)
-    return np.where((model < residual) & (residual <= total), np.square(model / total), 1 - np.square(residual / total))
+    model, residual, total = solution.model_length, solution.residual_length, solution.total_length
+    if solution.absorbed_length:
+        model, total = np.hypot(model, solution.absorbed_length), np.hypot(total, solution.absorbed_length)
+    total, is_split = _positive(total), solution.method is not Method.TWO_STAGE
+    return np.where(
+        (model < residual) & (residual <= total) & is_split, np.square(model / total), 1 - np.square(residual / total)
+    )
 
 
 def adjusted_r2(solution: Solution) -> Scalar:
-    r2 = r_squared(solution)
-    return r2 - (1 - r2) * df_model(solution) / _positive(df_residual(solution))
+    r2, absorbed = r_squared(solution), max(solution.counts.absorbed.rank - 1, 0)
+    return r2 - (1 - r2) * (df_model(solution) + absorbed) / _positive(df_residual(solution))
 
 
 def log_likelihood(solution: Solution) -> Scalar:
-    n, log_weights = solution.counts.n, solution.counts.log_weights
+    """Two-stage least squares maximises none."""
+    n, log_weights = solution.counts.n, math.nan if solution.method is Method.TWO_STAGE else solution.counts.log_weights
     return (log_weights - n * (np.log(2 * math.pi / _positive(n)) + 1)) / 2 - n * np.log(
         _positive(solution.residual_length)
     )

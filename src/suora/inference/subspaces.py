@@ -39,11 +39,11 @@ class Subspaces:
     @cached_property
     def coefficients(self) -> list[Combination]:
         """Each written coefficient, times its unit, as a combination of the working ones."""
-        return _exact_rows(self.solution.change.from_written, len(self.r))
+        return self.solution.change.from_written.exact_rows(len(self.r))
 
     @cached_property
     def _columns(self) -> list[Combination]:
-        return _exact_rows(self.solution.change.to_written.T, len(self.r))
+        return self.solution.change.to_written.T.exact_rows(len(self.r))
 
     def on_working(self, weights: Mapping[int, Fraction]) -> dict[int, Fraction]:
         """Weights on the written coefficients as exact weights on the working ones."""
@@ -116,12 +116,3 @@ def _combined(combinations: Sequence[Combination], places: Sequence[int], vector
     if set(places).issuperset(at for combination in combinations for at in combination):
         return vectors[list(places)]
     return reduced(combinations, row_lengths(vectors)) @ vectors
-
-
-def _exact_rows(matrix: SparseMatrix, size: int) -> list[Combination]:
-    rows: list[dict[int, Fraction | int]] = [{} for _ in range(size)]
-    parts = (matrix.rows, matrix.columns, matrix.values.hi, matrix.values.lo)
-    for row, column, hi, lo in zip(*(part.tolist() for part in parts), strict=True):
-        if row < size and column < size and hi:
-            rows[row][column] = 1 if (hi, lo) == (1, 0) else Fraction(hi) + Fraction(lo)
-    return list(rows)

@@ -7,7 +7,7 @@ that has all its lower terms, one column of the basis. The solver sees only work
 
 import math
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from fractions import Fraction
 from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple, Self, cast
@@ -358,3 +358,36 @@ class Basis(Batched):
     def sensitivity(self, combination: Floats, gram: Floats, norms: Floats, relative: Floats) -> Scalar:
         """How far `relative` errors of the inputs can move a combination of the columns, as a length."""
         return dot(np.abs(combination), self.rounding(norms, relative))
+
+
+class Submodel(Basis):
+    """Another model of the same moments and rows. `change` gives its working columns, as `change_of_basis` does."""
+
+    def __init__(self, basis: Basis, change: Callable[[Floats, Collection[int]], ChangeOfBasis]) -> None:
+        self._basis, self._change, self.shifts = basis, change, basis.shifts
+
+    @classmethod
+    def of_columns(cls, basis: Basis, columns: Real, response: int, like: ChangeOfBasis | None = None) -> "Submodel":
+        """The working columns are the rows of `columns`. They stand for those of `like`, or else for themselves.
+
+        `response` is the response's own column of the basis.
+        """
+        size = columns.shape[0]
+        if like is None:
+            identity = SparseMatrix.of_dense(np.eye(size))
+            like = ChangeOfBasis(size - 1, (), np.ones(size), None, identity, identity)
+        from_basis = SparseMatrix.of_dense(columns)
+        change = ChangeOfBasis(like.n_terms, [response], like.units, from_basis, like.from_written, like.to_written)
+        return cls(basis, lambda norms, unused: change)
+
+    def change_of_basis(self, norms: Floats, unused: Collection[int] = ()) -> ChangeOfBasis:
+        return self._change(norms, unused)
+
+    def rounding(self, sizes: Floats, relative: Floats) -> Floats:
+        return self._basis.rounding(sizes, relative)
+
+    def row_rounding(self, weights: Floats, relative: Floats) -> Floats:
+        return self._basis.row_rounding(weights, relative)
+
+    def sensitivity(self, combination: Floats, gram: Floats, norms: Floats, relative: Floats) -> Scalar:
+        return self._basis.sensitivity(combination, gram, norms, relative)

@@ -2,10 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import combinations
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from suora.numerics.double_double import (
     square_root,
     sum_of_squares,
 )
+from suora.numerics.levels import require_room, sums_by_code
 from suora.numerics.linalg import diagonal
 from suora.numerics.moments import Moments, RowCounts, cholesky_error
 from suora.numerics.threads import Sums, pairwise_sum, parallel_map
@@ -41,6 +42,7 @@ _WIDE = 32  # columns that make enough work of half as many elements
 _LONGEST_GRAM_BLOCK = 1 << 17
 _LONGEST_SPLIT_BLOCK = 16384  # a longer block leaves fewer bits to each slice
 _SAMPLE_ROWS, _SHORTEST_SAMPLED = 64, 4096
+_EXACT_SUM_ERROR = 1e-29
 _BLOCKS_SAMPLED = 5
 _MANY_REPEATS = 8  # in one column of the sample
 # A row's rounding error is simulated with these many signs, each a pseudo-random function of the row's own values.
@@ -76,6 +78,7 @@ class DesignMatrix(ABC):
     clusters: tuple[Any, ...] = ()  # the labels of each grouping
     n_dropped = 0  # for missing values
     n_excluded = 0
+    n_unconnected = 0  # of those, the rows whose sum of fixed effects is unknown
     missing: Mapping[str, int] = RowCounts(0, 0).missing
     device: Device = HOST
     has_ones = True  # whether the constant is one in every row of an unweighted block
@@ -198,7 +201,7 @@ class DesignMatrix(ABC):
             empty = np.zeros((self.n_basis, self.n_basis))
             return Double.of(empty) if splits else empty, np.zeros(self.n_basis)
         length = self.gram_rows(splits) if self.n_rows > RUN else RUN
-        error = self._summation_error(min(length, self.n_rows))
+        error = self.summation_error(min(length, self.n_rows))
         if not splits:
             gram = self.sum_blocks(self._plain_gram, length)
             gram = unpack(self.n_dense, self.cells, gram)
@@ -214,13 +217,49 @@ class DesignMatrix(ABC):
         block = self.weighted(span)
         return block.gram(None, has_ones=self.has_ones and not self.is_weighted)
 
-    def _summation_error(self, length: int) -> float:
+    def sums_by_level(
+        self, codes: Sequence[Indices], sizes: Sequence[int], exact: bool
+    ) -> tuple[tuple[Real, ...], float]:
+        """For each of some groupings, a row of the weighted sums of the basis for each level; and their error."""
+        for size in sizes:
+            require_room(size, self.n_basis)
+        if not self.n_rows:
+            return tuple(np.zeros((size, self.n_basis)) for size in sizes), 0
+
+        def of_block(span: slice) -> Sums:
+            block = self.block(span, exact)
+            rows = each(lambda part: np.ascontiguousarray(Block(part, block.cells).dense().T), block.values)
+            if self.is_weighted:
+                rows = rows * self.total_weights(span, exact)[:, None]
+            return Sums(tuple(_Run.of(rows, own[span], size) for own, size in zip(codes, sizes, strict=True)))
+
+        # A block's table of sums must not outgrow its rows.
+        length = max(self.block_rows(self.n_basis), min(max(sizes), 8 * _GRAM_BLOCK_ELEMENTS // self.n_basis))
+        sums = tuple(
+            run.within(0, size) for run, size in zip(self.sum_blocks(of_block, length).parts, sizes, strict=True)
+        )
+        if exact:
+            return sums, _EXACT_SUM_ERROR
+        # A level's run is its share of a block, unless the rows are sorted by it.
+        shares = (np.bincount(own[: length // 8]).max(initial=0) * 8 for own in codes if self.n_rows > RUN)
+        return sums, self.summation_error(min(length, self.n_rows), min(max(shares, default=0), self.n_rows))
+
+    def total_weights(self, span: slice, exact: bool = False) -> Real:
+        """Of some weighted rows: each one's weight times its count."""
+        first, *other = (values[..., span] for values in (self.weights, self.counts) if values is not None)
+        return math.prod(other, start=Double.of(first) if exact else first)
+
+    def absorbed_leverages(self, span: slice) -> Floats | None:
+        """What the fixed effect with the most levels adds to the leverages of some rows, if there is one."""
+        return None
+
+    def summation_error(self, length: int, run: int = 0) -> float:
         """The error of a plain sum of products, relative to the two columns' norms, with a margin of about four.
 
         Rounding errors of varied values cancel like a random walk (Higham and Mary 2019). A value that repeats
         rounds the same way each time, so that the error grows with the length of the run instead.
         """
-        run = self.device.longest_run(self.n_dense, length)
+        run = max(run, self.device.longest_run(self.n_dense, length))
         if self.cells:
             starts = {(self.n_rows - length) * step // _BLOCKS_SAMPLED for step in range(_BLOCKS_SAMPLED + 1)}
             blocks = (cells.codes[start : start + length] for cells in self.cells for start in starts)
@@ -233,6 +272,28 @@ class DesignMatrix(ABC):
         """From 0 to 1. A sample of varied values repeats one or two by chance, most of all in float32."""
         sample = self.device.get(self.weighted(sample_span(self.n_rows, _SAMPLE_ROWS)).values)
         return min(inexact_repeats(sample) / _MANY_REPEATS, 1.0)
+
+
+class _Run(NamedTuple):
+    """The sums of the levels from `low` on. Rows that are sorted by level then cost no table of all the levels."""
+
+    low: int
+    sums: Real
+
+    @classmethod
+    def of(cls, rows: Real, codes: Indices, size: int) -> "_Run":
+        low, high = (int(codes.min()), int(codes.max()) + 1) if size > RUN else (0, size)
+        return cls(low, sums_by_code(rows, codes - low if low else codes, high - low))
+
+    def within(self, low: int, high: int) -> Real:
+        margins = self.low - low, high - self.low - self.sums.shape[0]
+        return each(lambda part: np.pad(part, (margins, (0, 0))), self.sums) if any(margins) else self.sums
+
+    def __add__(self, other: Any) -> "_Run":
+        low, high = min(self.low, other.low), max(each.low + each.sums.shape[0] for each in (self, other))
+        total = self.within(low, high)
+        total[other.low - low : other.low - low + other.sums.shape[0]] += other.sums
+        return _Run(low, total)
 
 
 def inexact_repeats(sample: Floats) -> int:

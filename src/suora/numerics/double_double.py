@@ -21,6 +21,7 @@ Scalar: TypeAlias = Any
 ROUNDOFF = 2.0**-53
 DOUBLE_ROUNDOFF = 2.0**-104
 MOST_SPLITS = 3  # each split gains about six digits, and three exhaust double-double
+ONE_PASS_SPLITS = 2  # for rows that cannot be read again
 TINY = 1e-300  # stands in for a size of zero that would be divided by
 
 
@@ -156,6 +157,13 @@ def each(function: Callable[[Real], Real], values: Real) -> Real:
 def allocated(shape: tuple[int, ...], exact: bool) -> Real:
     """An array in either precision, yet to be filled."""
     return Double(np.empty(shape), np.empty(shape)) if exact else np.empty(shape)
+
+
+def concatenate(parts: Sequence[Real]) -> Real:
+    """Along the first axis, in the precision of the first part."""
+    if not isinstance(parts[0], Double):
+        return np.concatenate(parts)
+    return Double(np.concatenate([part.hi for part in parts]), np.concatenate([Double.of(part).lo for part in parts]))
 
 
 def square_root(values: Real) -> Real:

@@ -9,8 +9,17 @@ import numpy as np
 
 from suora.numerics.basis import Basis
 from suora.numerics.double_double import DOUBLE_ROUNDOFF, ROUNDOFF, Floats, Real, Scalar, rounded
+from suora.numerics.levels import LevelSums
 from suora.numerics.linalg import Batched, Problems, diagonal, take, transposed
 from suora.numerics.sparse import SparseMatrix
+
+
+class Absorbed(NamedTuple):
+    """What fixed effects took from the rows."""
+
+    rank: int = 0
+    n_nested: int = 0  # the part of the rank that lies within clusters, which clustered errors do not count
+    n_singletons: int = 0  # rows left out for being alone in a level
 
 
 class RowCounts(NamedTuple):
@@ -22,11 +31,19 @@ class RowCounts(NamedTuple):
     n_weightless: Scalar = 0
     log_weights: Scalar = 0.0  # their sum, which the likelihood needs
     missing: Mapping[str, Scalar] = {}  # by column
+    absorbed: Absorbed = Absorbed()  # known only once all rows are added up
+
+    @property
+    def n_free(self) -> Scalar:
+        """The degrees of freedom that any fixed effects leave."""
+        return self.n - self.absorbed.rank if self.absorbed.rank else self.n
 
     def __add__(self, other: Any) -> "RowCounts":
-        figures = [mine + theirs for mine, theirs in zip(self[:-1], other[:-1], strict=True)]
-        missing = {name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in (*self[-1], *other[-1])}
-        return RowCounts._make((*figures, missing))
+        figures = [mine + theirs for mine, theirs in zip(self[:5], other[:5], strict=True)]
+        missing = {
+            name: self.missing.get(name, 0) + other.missing.get(name, 0) for name in (*self.missing, *other.missing)
+        }
+        return RowCounts._make((*figures, missing, self.absorbed))
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +62,8 @@ class Moments(Batched):
     # there are no weights, and the names of the columns that the rows of some batch showed to be more than rounding.
     typical_weight: Scalar = 0.0
     independent: frozenset[str] = frozenset()
+    levels: LevelSums | None = None  # for fixed effects that are yet to be absorbed
+    bias: Floats | None = None  # the part of the noise that absorbing them left, which no further pass removes
 
     @property
     def norms(self) -> Floats:
@@ -78,7 +97,8 @@ class Moments(Batched):
         roundoff = (DOUBLE_ROUNDOFF / 4 if splits else ROUNDOFF / 2) * diagonal(rounded(gram))
         noise = np.sqrt(np.hypot(first_noise**2 + second_noise**2, roundoff))
         typical_weight = self.typical_weight + other.typical_weight
-        return Moments(basis, gram, noise, counts, splits, typical_weight, self.independent | other.independent)
+        levels = self.levels and other.levels and self.levels.joined(other.levels, (from_mine, from_theirs))
+        return Moments(basis, gram, noise, counts, splits, typical_weight, self.independent | other.independent, levels)
 
 
 def cholesky_error(size: int) -> float:

@@ -305,6 +305,10 @@ class NormalEquations(Batched):
         gain = _GAIN_OF_EXACT if splits > self.moments.splits and not self.moments.splits else 1.0
         noise_squares = (gain * self.relative_noise()) ** 2 * squares + LEAST_ROUNDING * explained
         noise_squares += dot(self.noise**2, corrections**2)
+        if self.moments.bias is not None:
+            noise_squares += dot(
+                self.change.magnitudes(self.moments.bias) ** 2, rounded(factor.directions)[:, columns] ** 2
+            )
 
         factor.directions[:, columns] = factor.directions[:, columns] - corrections
         factor.r[:, columns] = factor.r[:, columns] + effects
@@ -336,7 +340,7 @@ class NormalEquations(Batched):
         self._bound_errors()
 
     def is_exact_fit(self, column: int) -> Scalar:
-        is_saturated = self.moments.counts.n <= self.rank
+        is_saturated = self.moments.counts.n_free <= self.rank
         return is_saturated if self.is_determined is None else is_saturated | self.is_determined[column]
 
     def _bound_errors(self) -> None:
@@ -370,7 +374,7 @@ class NormalEquations(Batched):
             sse = np.where(is_exact_fit, 0.0, sse)[()]
         # An error as large as the value leaves no digit, and a larger one is no worse.
         size = larger(least(ratios), bound + TINY)
-        sigma = (residual - noise - roundoff) / larger(self.moments.counts.n - self.rank, 1) ** 0.5
+        sigma = (residual - noise - roundoff) / larger(self.moments.counts.n_free - self.rank, 1) ** 0.5
         return ErrorBounds(bound / larger(size, sigma), bound / size, sse, fitted, zeros)
 
     def _is_rounding_alone(self, column: int, sizes: Floats, bound: Scalar) -> Mask:

@@ -12,13 +12,12 @@ from functools import partial
 import numpy as np
 
 from suora.numerics.design_matrix import N_SIMULATIONS, AnotherPass, count_violations, cross_products, residual_sums
-from suora.numerics.double_double import MOST_SPLITS, Indices, Mask, rounded
+from suora.numerics.double_double import MOST_SPLITS, ONE_PASS_SPLITS, Indices, Mask, rounded
 from suora.numerics.linalg import holds_anywhere, in_any_problem, larger, transposed
 from suora.numerics.moments import Moments
 from suora.numerics.normal_equations import NO_VERDICTS, STANDARD, NormalEquations, Target, Verdicts
 from suora.numerics.threads import serial_blas
 
-ONE_PASS_SPLITS = 2  # for rows that cannot be read again
 SMALL_VALUES, _SMALL_COLUMNS = 25_000, 24  # below both, extended precision costs about a millisecond
 _GAIN_OF_A_SPLIT = 2.0**20
 _GROWTH_WITH_ROWS = 10  # errors grow against standard errors as the root of the rows: this allows for 100 times as many
@@ -42,12 +41,16 @@ def solve(moments: Moments, another_pass: AnotherPass | None, verdicts: Verdicts
         equations = factored(moments, verdicts, is_final=True)
         equations.sharpen()
         return equations
-    is_small = size <= _SMALL_COLUMNS and moments.counts.n_rows * size <= SMALL_VALUES
+    is_small = is_small_problem(moments)
     equations, target = factored(moments, verdicts), _SMALL if is_small else STANDARD
     shortfall = equations.shortfall(_SMALL_AND_PLAIN if is_small and not moments.splits else target)
     while not shortfall <= 1 and (higher := _next_rung(equations, another_pass, target, shortfall)):
         equations, shortfall = higher, higher.shortfall(target)
     return equations
+
+
+def is_small_problem(moments: Moments) -> bool:
+    return len(moments.noise) <= _SMALL_COLUMNS and bool(moments.counts.n_rows * len(moments.noise) <= SMALL_VALUES)
 
 
 def solve_batch(
@@ -94,7 +97,9 @@ def _next_rung(
 def extended(moments: Moments, another_pass: AnotherPass, splits: int) -> Moments:
     """The same moments in double-double."""
     gram, errors = another_pass.total(partial(cross_products, splits=splits)).parts
-    return replace(moments, gram=gram, noise=np.sqrt(errors), splits=splits)
+    return replace(
+        moments, gram=gram, noise=np.sqrt(errors if moments.bias is None else errors + moments.bias**2), splits=splits
+    )
 
 
 def refined(equations: NormalEquations, another_pass: AnotherPass, target: Target = STANDARD) -> NormalEquations:

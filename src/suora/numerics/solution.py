@@ -33,6 +33,7 @@ class Method(StrEnum):
     NORMAL = "normal"
     QR = "qr"
     SVD = "svd"
+    TWO_STAGE = "two-stage"
     NONE = "none"  # the rows determine nothing
 
 
@@ -102,6 +103,7 @@ class Solution(Batched):
     is_unique: bool = True  # false if an iteration found other slopes that fit as well
     spectrum: Floats | None = None  # in place of R, a small matrix with the singular values of the centred predictors
     effective_df: Scalar | None = None  # of the residuals under a ridge; NaN where it is not known
+    absorbed_length: float = 0.0  # of what fixed effects alone explain, which the other lengths leave out
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Solution, tuple(vars(self)[each.name] for each in fields(self))
@@ -157,6 +159,16 @@ class Solution(Batched):
     def is_projection(self) -> bool:
         """Whether this is a least-squares projection whose factor is at hand, as tests and diagnostics need."""
         return self.r is not None and bool(np.isfinite(self.unit_errors).any())
+
+    @property
+    def has_hat_matrix(self) -> bool:
+        """Whether the fitted values are the projection on the terms themselves, as they are not under instruments."""
+        return self.is_projection and self.method is not Method.TWO_STAGE
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether R² is measured about the mean."""
+        return bool(self.spans_constant or self.counts.absorbed.rank)
 
     def in_basis(self, of_terms: Floats, of_response: float = 0.0) -> Floats:
         """Combinations of the terms' working columns, one a column, as rows of weights on the basis."""

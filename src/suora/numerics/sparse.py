@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 
-from suora.numerics.double_double import Double, Floats, Indices, Real, Scalar, allocated, each, segment_sums
+from suora.numerics.double_double import Double, Floats, Indices, Real, Scalar, allocated, each, rounded, segment_sums
 from suora.numerics.linalg import Batched, Problems, take
 
 _LARGEST_DENSE = 128 * 128
@@ -125,6 +125,26 @@ class SparseMatrix(Batched):
     def dense(self) -> Floats:
         matrix = np.zeros(self.shape)
         matrix[self.rows, self.columns] = self.values.hi
+        return matrix
+
+    def exact_rows(self, size: int | None = None) -> list[Combination]:
+        """The reverse of `of_rows`; of the leading square, if its `size` is given."""
+        rows: list[dict[int, Fraction | int]] = [{} for _ in range(self.shape[0] if size is None else size)]
+        parts = (self.rows, self.columns, self.values.hi, self.values.lo)
+        for row, column, hi, lo in zip(*(part.tolist() for part in parts), strict=True):
+            if hi and (size is None or max(row, column) < size):
+                rows[row][column] = 1 if (hi, lo) == (1, 0) else Fraction(hi) + Fraction(lo)
+        return list(rows)
+
+    @classmethod
+    def of_dense(cls, matrix: Real) -> "SparseMatrix":
+        rows, columns = np.nonzero(rounded(matrix))
+        return cls(matrix.shape, rows, columns, Double.of(matrix[rows, columns]))
+
+    def extended(self) -> Double:
+        """`dense` in double-double."""
+        matrix = Double.of(np.zeros(self.shape))
+        matrix[self.rows, self.columns] = self.values
         return matrix
 
     @cached_property

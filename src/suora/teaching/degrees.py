@@ -64,6 +64,7 @@ def _points(text: str, data: Any) -> tuple[Floats, Floats]:
     if not isinstance(text, str):
         raise SuoraError(advice)
     source, design = open_formula(text, data)
+    design.require_no_bar("degree_curve")
     formula = design.formula
     variables = [variable for term in formula.terms for variable in term]
     if (

@@ -98,6 +98,7 @@ def guess(formula: str, data: Any, coefficients: Mapping[str, float]) -> Guess:
     if not (isinstance(formula, str) and isinstance(coefficients, Mapping)):
         raise SuoraError('Give a formula, data and a dict, as in guess("y ~ x", data, {"Intercept": 1, "x": 0.9}).')
     source, design = open_formula(formula, data)
+    design.require_no_bar("guess")
     source.require_repeatable("A guess")
     best = fit_source(source, design.standardised(source), DEFAULTS)
     coef = _in_order(coefficients, best.names)

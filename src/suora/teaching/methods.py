@@ -26,6 +26,7 @@ def compare_methods(formula: Any, data: Any, *, intercept: bool = True, weights:
     data has NaN in its row; `fit` with that `method` says why.
     """
     source, design = open_model(formula, data, intercept, Roles(weights, counts))
+    design.require_no_bar("compare_methods")
     source = source if isinstance(source, ArraySource) else source.holding()
     start = time.perf_counter()
     passes = Passes(source, design)

@@ -2,15 +2,18 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from suora.data.frames import make_table
 from suora.errors import SuoraError
+from suora.formula.unparse import loose_label
 from suora.inference.hypotheses import FTest, nested_test, why_other_data
 from suora.inference.results import Results
 from suora.views.text import UNDEFINED, Grid, count, html_text, notebook_html, number, p_value, plain, width
+from suora.wording import listed, shown
 
 _FIGURES = ("n", "rank", "df_residual", "sse", "sigma", "r2", "adj_r2", "aic", "bic")
 
@@ -41,6 +44,8 @@ class Comparison:
     tests: tuple[FTest | None, ...]
     against: tuple[int | None, ...]
     notes: tuple[str, ...]
+    terms: tuple[str, ...]  # those that are shown
+    labels: Mapping[str, str]  # in place of the names of terms, responses and effects
 
     def overview(self) -> Any:
         """A table with one row for each fit: its figures, and its test against an earlier fit."""
@@ -70,8 +75,18 @@ class Comparison:
         return _as_text(self)
 
 
-def compare(*fits: Results, names: Sequence[str] | None = None) -> Comparison:
-    """Fits side by side, each with an F test against the nearest earlier one that it is nested with."""
+def compare(
+    *given: Results | Iterable[Results],
+    names: Sequence[str] | None = None,
+    keep: str | Sequence[str] | None = None,
+    drop: str | Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Comparison:
+    """Fits side by side, each with an F test against the nearest earlier one that it is nested with.
+
+    `keep` and `drop` choose the terms shown, and `labels` renames them. A factor's name stands for all its levels.
+    """
+    fits: Any = tuple(given[0]) if len(given) == 1 and isinstance(given[0], list | tuple | Iterator) else given
     if not fits or not all(isinstance(fit, Results) for fit in fits):
         raise SuoraError("compare takes the results of suora.fit, as in compare(small, large). Give one or more.")
     titles = tuple(f"({place})" for place in range(1, len(fits) + 1)) if names is None else tuple(map(str, names))
@@ -84,7 +99,48 @@ def compare(*fits: Results, names: Sequence[str] | None = None) -> Comparison:
         if isinstance(result, str)
     ]
     tests = tuple(result if isinstance(result, FTest) else None for result in results)
-    return Comparison(fits, titles, tests, against, (*notes, *_criteria_notes(fits, titles)))
+    terms = [name for fit in fits for name in fit.names] if keep is None else _named(fits, keep)
+    dropped = set(_named(fits, drop or ()))
+    chosen = tuple(name for name in dict.fromkeys(terms) if name not in dropped)
+    return Comparison(
+        fits, titles, tests, against, (*notes, *_criteria_notes(fits, titles)), chosen, _labels(fits, labels)
+    )
+
+
+def _named(fits: Sequence[Results], wanted: str | Sequence[str]) -> list[str]:
+    """The coefficients that some names stand for, in that order."""
+    known: dict[str, list[str]] = defaultdict(list)
+    for fit in fits:
+        for place, name in enumerate(fit.names):
+            column = fit.design.columns[place]
+            is_level = len(column.levels) == 1 and not column.numbers
+            for key in (name, fit.design.factors[column.levels[0][0]].column) if is_level else (name,):
+                known[loose_label(key)].append(name)
+        for label, places in fit.design.terms.items():
+            known[loose_label(label)] += [fit.names[place] for place in places]
+    names, found = [name for fit in fits for name in fit.names], []
+    for each in [wanted] if isinstance(wanted, str) else map(str, wanted):
+        if each not in names and loose_label(each) not in known:
+            raise SuoraError(
+                f"None of the fits has a term {shown(each)}. They have {listed(list(dict.fromkeys(names)))}."
+            )
+        found += [each] if each in names else known[loose_label(each)]
+    return found
+
+
+def _labels(fits: Sequence[Results], labels: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(labels, Mapping | None):
+        raise SuoraError('labels takes a new name for each old one, as in {"wt": "Weight"}.')
+    others = {name for fit in fits for name in (fit.response, *fit.design.effect_sizes)}
+    renamed: dict[str, str] = {}
+    for name, label in (labels or {}).items():
+        first, *more = dict.fromkeys([name] if name in others else _named(fits, name))
+        is_whole = not more and loose_label(first) == loose_label(name)
+        renamed |= {
+            each: str(label) + ("" if is_whole else each[each.find("[") :] if "[" in each else f" {each}")
+            for each in (first, *more)
+        }
+    return renamed
 
 
 def _nearest_test(fits: Sequence[Results], place: int) -> tuple[int | None, FTest | str]:
@@ -183,12 +239,12 @@ def _sheet(comparison: Comparison, digits: int, stars: bool) -> Sheet:
         other = "an earlier one" if _skips_a_fit(comparison) else "the one to its left"
         legend.append(f"Each F tests a model against {other}, under the standard errors of the larger.")
     if uncentred := [
-        name for name, fit in zip(comparison.names, comparison.fits, strict=True) if not fit.solution.spans_constant
+        name for name, fit in zip(comparison.names, comparison.fits, strict=True) if not fit.solution.is_centred
     ]:
         legend.append(
             f"Without an intercept R² is uncentred, and not comparable with the usual one: {', '.join(uncentred)}."
         )
-    terms, figures = _term_rows(comparison.fits, digits, stars), _figure_rows(comparison, digits)
+    terms, figures = _term_rows(comparison, digits, stars), _figure_rows(comparison, digits)
     return Sheet(("Term", *comparison.names), list(terms), list(figures), [*legend, *comparison.notes])
 
 
@@ -196,11 +252,12 @@ def _skips_a_fit(comparison: Comparison) -> bool:
     return any(earlier not in (None, place - 1) for place, earlier in enumerate(comparison.against))
 
 
-def _term_rows(fits: Sequence[Results], digits: int, stars: bool) -> Iterator[Row]:
+def _term_rows(comparison: Comparison, digits: int, stars: bool) -> Iterator[Row]:
+    fits = comparison.fits
     cells = [{name: _term_cells(fit, place, digits, stars) for place, name in enumerate(fit.names)} for fit in fits]
-    for name in dict.fromkeys(name for fit in fits for name in fit.names):
+    for name in comparison.terms:
         estimates, errors = zip(*(of_fit.get(name, ("", "")) for of_fit in cells), strict=True)
-        yield (name, *estimates)
+        yield (comparison.labels.get(name, name), *estimates)
         if any(errors):
             yield ("", *errors)
 
@@ -216,14 +273,34 @@ def _term_cells(fit: Results, place: int, digits: int, stars: bool) -> tuple[str
 
 def _figure_rows(comparison: Comparison, digits: int) -> Iterator[Row]:
     fits, tests = comparison.fits, comparison.tests
-    yield ("Response", *(fit.response for fit in fits))
+    yield ("Response", *(comparison.labels.get(fit.response, fit.response) for fit in fits))
+    for effect in dict.fromkeys(effect for fit in fits for effect in fit.design.effect_sizes):
+        yield (
+            f"{comparison.labels.get(effect, effect)} fixed effects",
+            *("yes" if effect in fit.design.effect_sizes else "no" for fit in fits),
+        )
+    if any(fit.first_stage for fit in fits):
+        yield (
+            "Instrumented",
+            *(", ".join(comparison.labels.get(name, name) for name in fit.first_stage) for fit in fits),
+        )
+        weakest = ([test.statistic for test in fit.instrument_tests[: len(fit.first_stage)]] for fit in fits)
+        yield ("First-stage F", *(number(min(values), digits) if values else "" for values in weakest))
     yield ("Standard errors", *(fit.vcov if fit.has_std_errors else UNDEFINED for fit in fits))
     yield ("Rows", *(count(fit.n) for fit in fits))
-    labels = {"r2": "R²", "adj_r2": "Adjusted R²", "sigma": "Residual std. error", "aic": "AIC", "bic": "BIC"}
+    labels = {
+        "r2": "R²",
+        "adj_r2": "Adjusted R²",
+        "r2_within": "Within R²",
+        "sigma": "Residual std. error",
+        "aic": "AIC",
+        "bic": "BIC",
+    }
     overviews = [fit.overview_columns() for fit in fits]
     for key, label in labels.items():
-        shown = digits + 2 * (key in ("aic", "bic"))  # only their differences mean anything
-        yield (label, *(number(overview[key][0], shown, overview["digits"][0]) for overview in overviews))
+        size = digits + 2 * (key in ("aic", "bic"))  # only their differences mean anything
+        if any(key in overview for overview in overviews):
+            yield (label, *(number(each[key][0], size, each["digits"][0]) if key in each else "" for each in overviews))
     if _skips_a_fit(comparison):
         yield ("Tested against", *("" if place is None else comparison.names[place] for place in comparison.against))
     if any(tests):

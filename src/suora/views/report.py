@@ -97,6 +97,7 @@ def _page(scene: Scene, title: str | None) -> str:
         terms=summary.terms_grid(fit),
         legend=list(summary.legend(fit)),
         quality=summary.quality_grid(fit),
+        further=list(summary.further_grids(fit)),
         anova=anova and summary.anova_grid(fit, anova),
         anova_notes=list(anova_notes(fit.solution, anova)) if anova else [],
         has_intervals=fit.has_std_errors,

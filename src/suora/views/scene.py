@@ -66,7 +66,7 @@ def gather(fit: Results, source: Source, maps: Floats | None = None) -> Cloud:
     design, solution = fit.design, fit.solution
     own = np.array([solution.fitted_map + solution.residual_map, solution.residual_map])
     maps = own if maps is None else np.concatenate((own, maps))
-    has_axes = max(len(design.numeric_columns), len(design.factor_levels)) <= _MOST_AXES
+    has_axes = not design.effect_sizes and max(len(design.numeric_columns), len(design.factor_levels)) <= _MOST_AXES
     rows, figures, weights, precisions, axes, n_input = [], [], [], [], [], 0
     for batch in source.batches():
         matrix = design.matrix(batch)

@@ -9,7 +9,7 @@ from suora.data.batch import Given
 from suora.formula.tree import Expression, Factor, Name, Poly, columns_of, term_columns
 from suora.formula.unparse import label_of
 from suora.inference.collinearity import HIGH_VIF, Predictors, per_column
-from suora.inference.results import Results
+from suora.inference.results import WEAK_F, Results
 from suora.views.text import count, number
 from suora.wording import counted, shorten, shorten_all
 
@@ -101,7 +101,7 @@ def how_to_read(fit: Results) -> Iterator[str]:
     """What the estimates of the table mean, as raw text."""
     terms, labels = _Terms(fit), list(fit.design.terms)
     alone = [label for label in labels if terms.stands_alone(label)]
-    others = ", with the other terms held fixed" if len(labels) > 1 else ""
+    others = _held_fixed(fit)
     slopes = [terms.short[label] for label in alone if not terms.levels(label)]
     if slopes and len(alone) == len(labels):
         yield f"A slope is the change in the response for one more unit of its term{others}."
@@ -120,6 +120,11 @@ def how_to_read(fit: Results) -> Iterator[str]:
     if whole := [terms.short[label] for label, text in references.items() if not text]:
         yield f"Each level of {whole[0]} has an intercept of its own."
     yield from _entangled(terms, [label for label in labels if not terms.stands_alone(label)])
+
+
+def _held_fixed(fit: Results) -> str:
+    held = ["the other terms"] * (len(fit.design.terms) > 1) + shorten_all(list(fit.design.effect_sizes), _NAME)
+    return f", with {_some(held, 'and')} held fixed" if held else ""
 
 
 def _entangled(terms: _Terms, labels: list[str]) -> Iterator[str]:
@@ -149,18 +154,32 @@ def _some(names: Sequence[str], conjunction: str) -> str:
 def in_short(fit: Results) -> Iterator[str]:
     """How well the model fits, and its clearest effects, as raw text."""
     response = shorten(fit.response, _NAME)
-    if fit.df_model and fit.r2 >= 0 and fit.solution.spans_constant:
+    if fit.first_stage:
+        names = _some(shorten_all(list(fit.first_stage), _NAME), "and")
+        yield (
+            f"The model was fitted to {rows_used(fit)}, with instruments for {names}. It holds only if those are valid."
+        )
+        if any(each.statistic < WEAK_F for each in fit.instrument_tests[: len(fit.first_stage)]):
+            yield "The instruments are weak, so the estimates and their intervals may mislead."
+            return
+    elif fit.design.effect_sizes and fit.r2_within >= 0:
+        yield (
+            f"The model explains {100 * fit.r2:.1f}% of the variation in {response}, across {rows_used(fit)}. Its "
+            f"terms explain {100 * fit.r2_within:.1f}% of what the fixed effects leave."
+        )
+    elif fit.df_model and fit.r2 >= 0 and fit.solution.spans_constant:
         share = "over 99.9%" if 0.999 < fit.r2 < 1 else f"{100 * fit.r2:.1f}%"
         yield f"The model explains {share} of the variation in {response}, across {rows_used(fit)}."
     else:
         yield f"The model was fitted to {rows_used(fit)}."
-    if not fit.solution.spans_constant:
+    if not fit.solution.is_centred:
         yield "It has no intercept, so its R-squared is measured about zero and says little of how well it fits."
     if fit.sigma > 0:
         weighted = " at a row of weight one" if fit.is_weighted else ""
         yield f"It typically misses {response} by about {number(fit.sigma, 3, fit.digits)}{weighted}."
     if fit.f_p_value >= 0.05:
-        yield f"Chance alone could well give a fit this good (p = {number(fit.f_p_value, 2)})."
+        found = "slopes this large" if fit.design.has_bar else "a fit this good"
+        yield f"Chance alone could well give {found} (p = {number(fit.f_p_value, 2)})."
     if fit.has_std_errors:
         yield from _effects(fit, response)
 
@@ -176,7 +195,7 @@ def _effects(fit: Results, response: str) -> Iterator[str]:
         for place in design.terms[label]
     }
     clear = [place for place in readable if fit.p_value[place] < 0.05]
-    others = ", with the other terms held fixed" if len(design.terms) > 1 else ""
+    others = _held_fixed(fit)
     intervals, chosen = fit.conf_int(), strongest(fit, clear, _MOST_EFFECTS)
     for place, name in zip(chosen, shorten_all([fit.names[place] for place in chosen], _NAME), strict=True):
         estimate = fit.coef[place]
@@ -200,7 +219,7 @@ def _effects(fit: Results, response: str) -> Iterator[str]:
 
 
 def _collinear(fit: Results, labels: list[str]) -> list[str]:
-    if len(fit.design.terms) < 2 or fit.solution.constant is None:
+    if len(fit.design.terms) < 2 or fit.solution.constant is None or not fit.solution.has_hat_matrix:
         return []
     predictors = Predictors(fit.design, fit.solution, "A summary")
     vifs = predictors.vifs()

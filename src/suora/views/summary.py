@@ -28,6 +28,7 @@ def as_text(fit: Results) -> str:
     if fit.working:
         parts.append(f"Working\n{working_grid(fit).text()}")
     parts += [terms_grid(fit).text(), "\n".join(map(plain, legend(fit))), quality_grid(fit).text()]
+    parts += (grid.text() for grid in further_grids(fit))
     if fit.notes:
         parts.append("Notes\n" + "\n".join(f"- {plain(note)}" for note in fit.notes))
     return "\n\n".join(parts)
@@ -39,6 +40,7 @@ def as_html(fit: Results) -> str:
         parts += ["<p><strong>Working</strong></p>", working_grid(fit).html()]
     reading = " ".join(map(html_text, legend(fit)))
     parts += [terms_grid(fit).html(), f"<p><small>{reading}</small></p>", quality_grid(fit).html()]
+    parts += (grid.html() for grid in further_grids(fit))
     if fit.notes:
         items = "".join(f"<li>{html_text(note)}</li>" for note in fit.notes)
         parts.append(f"<p><strong>Notes</strong></p><ul>{items}</ul>")
@@ -71,13 +73,20 @@ def quality_grid(fit: Results) -> Grid:
     left_out = f"{count(fit.n_dropped)} left out for missing values" if fit.n_dropped else ""
     described = rows_used(fit) if fit.is_weighted or fit.n != fit.solution.counts.n_rows else ""
     r2, tested = f"the share of the response's {weighted}variation that the fit explains", "slopes"
-    if not fit.solution.spans_constant:
+    if not fit.solution.is_centred:
         r2, tested = "uncentred: measured about zero, so not comparable with a fit that has an intercept", "terms"
+    within = []
+    if fit.design.effect_sizes:
+        r2 += ", fixed effects included"
+        within = [("Within R-squared", _share(fit.r2_within, digits), "the same for what the fixed effects leave")]
+    if fit.first_stage:
+        r2 = "no measure of a fit with instruments, which does not seek the least SSE"
     f_test = f"all {tested} against none, on {count(fit.df_model)} and {count(fit.df_test)} degrees of freedom"
     rows = [
         ("Rows used", count(fit.n), "; ".join(filter(None, (described, left_out)))),
         ("R-squared", _share(fit.r2, digits), r2),
         ("Adjusted R-squared", _share(fit.adj_r2, digits), f"the same, allowing for the {effective}number of terms"),
+        *within,
         (
             "Residual std. error",
             number(fit.sigma, 4, digits),
@@ -96,6 +105,26 @@ def quality_grid(fit: Results) -> Grid:
         ("Correct digits", count(math.floor(digits)), f"that the arithmetic vouches for (method: {fit.method})"),
     ]
     return Grid((), [(label, value, "" if value == UNDEFINED else gloss) for label, value, gloss in rows], "<><")
+
+
+def further_grids(fit: Results) -> Iterator[Grid]:
+    """Of any fixed effects, and of the tests of any instruments."""
+    if sizes := fit.design.effect_sizes:
+        yield Grid(
+            ("Fixed effect", "Levels"),
+            list(zip(shorten_all(list(sizes), _NAME), map(count, sizes.values()), strict=True)),
+        )
+    if fit.instrument_tests:
+        asks = ["an F below 10 is weak"] * len(fit.first_stage)
+        asks += [
+            "a small p means that ordinary least squares would differ",
+            "a small p means that the instruments disagree",
+        ]
+        rows = [
+            (shorten(test, 2 * _NAME), number(statistic, 4), count(df), p_value(p), "" if math.isnan(p) else meaning)
+            for (test, statistic, df, p), meaning in zip(fit.instrument_tests, asks, strict=False)
+        ]
+        yield Grid(("Test of the instruments", "Statistic", "df", "p", ""), rows, "<...<")
 
 
 def anova_grid(fit: Results, columns: Mapping[str, Any]) -> Grid:
@@ -130,9 +159,8 @@ def holdout_grid(train: Scores, validation: Scores, digits: float) -> Grid:
 
 def _title(fit: Results) -> str:
     formula = " ".join((fit.formula or "").split())
-    if 0 < len(formula) <= _FORMULA:
-        return f"Least-squares fit: {formula}"
-    return f"Least-squares fit of {shorten(fit.response, _NAME)}"
+    kind = "Two-stage least-squares fit" if fit.first_stage else "Least-squares fit"
+    return f"{kind}: {formula}" if 0 < len(formula) <= _FORMULA else f"{kind} of {shorten(fit.response, _NAME)}"
 
 
 def legend(fit: Results) -> Iterator[str]:
@@ -187,7 +215,9 @@ def _equation_pieces(fit: Results) -> list[str]:
         pieces.append(signs[bool(negative)] + product)
     if len(estimated) > _EQUATION_TERMS:
         pieces.append(f"+ {ELLIPSIS} ({count(len(estimated) - _EQUATION_TERMS)} more)")
-    return pieces if estimated else [*pieces, "0"]
+    for label in fit.design.effect_sizes:
+        pieces.append(f"{'+ ' * (len(pieces) > 1)}effect[{shorten(label, _NAME)}]")
+    return pieces if len(pieces) > 1 else [*pieces, "0"]
 
 
 def _wrapped(pieces: Sequence[str]) -> str:

@@ -19,12 +19,13 @@ from suora.numerics.double_double import (
     Floats,
     Mask,
     Scalar,
+    concatenate,
     each,
     rounded,
     segment_sums,
 )
 from suora.numerics.linalg import dot, larger
-from suora.numerics.moments import Moments, cholesky_error
+from suora.numerics.moments import Absorbed, Moments, cholesky_error
 from suora.numerics.normal_equations import STANDARD, WANTED_DIGITS, NormalEquations, Verdicts, digits_of
 from suora.numerics.precision import extended, factored
 from suora.numerics.solution import Method, Solution
@@ -86,7 +87,7 @@ class _Penalised(Basis):
             (len(change.units), len(norms)),
             np.append(own.rows, mixing.columns[chosen]),
             np.append(own.columns, self.size + terms),
-            Double(np.concatenate((own.values.hi, extra.hi)), np.concatenate((own.values.lo, extra.lo))),
+            concatenate((own.values, extra)),
         )
         return ChangeOfBasis(change.n_terms, change.responses, change.units, from_basis, mixing, change.to_written)
 
@@ -103,7 +104,7 @@ def _penalised_equations(moments: Moments, plain: Solution, ridge: float, held: 
     error = 4 * DOUBLE_ROUNDOFF if moments.splits else 4 * ROUNDOFF + cholesky_error(size)
     noise = np.concatenate((moments.noise, np.full(plain.coef.shape, math.sqrt(error * ridge))))
     # The standard errors that digits count from have the degrees of freedom of the plain fit.
-    counts = moments.counts._replace(n=larger(moments.counts.n - plain.rank, 1) + p)
+    counts = moments.counts._replace(n=larger(moments.counts.n_free - plain.rank, 1) + p, absorbed=Absorbed())
     independent = np.ones((len(plain.change.units), *plain.coef.shape[1:]), dtype=bool)
     penalised = Moments(_Penalised(moments.basis, size, ridge), gram, noise, counts, moments.splits)
     equations = factored(penalised, Verdicts(held, independent))
@@ -140,7 +141,7 @@ def _ridge_solution(equations: NormalEquations, moments: Moments, plain: Solutio
         solution,
         coef=change.coefficients(column, direction),
         spans_constant=plain.spans_constant,
-        effective_df=larger(plain.counts.n - equations.rank + shrinkage, plain.counts.n - plain.rank),
+        effective_df=larger(plain.counts.n_free - equations.rank + shrinkage, plain.counts.n_free - plain.rank),
     )
 
 

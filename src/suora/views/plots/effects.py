@@ -35,6 +35,7 @@ def drawable(fit: Results) -> list[str]:
     design = fit.design
     if (
         design.formula is None
+        or design.effect_sizes
         or not fit.solution.is_projection
         or set(design.factor_levels) & set(design.numeric_columns)
     ):

@@ -30,19 +30,20 @@ class Kind:
     needs: str = ""
     keywords: tuple[str, ...] = ()  # besides `ax`
     needs_rows: bool = True
+    lacks: str = ", and no fixed effects"
 
 
 def _has_numbers(scene: Scene, count: int) -> bool:
-    return len(scene.numbers) == count and not scene.factors
+    return len(scene.numbers) == count and not scene.factors and not scene.fit.design.effect_sizes
 
 
 def _has_residuals(scene: Scene) -> bool:
-    return scene.fit.solution.is_projection and scene.fit.sigma > 0
+    return scene.fit.solution.has_hat_matrix and scene.fit.design.has_leverages and scene.fit.sigma > 0
 
 
 def _has_correlations(scene: Scene) -> bool:
     fit = scene.fit
-    return fit.solution.is_projection and len(slopes(fit)) > 1
+    return fit.solution.has_hat_matrix and len(slopes(fit)) > 1
 
 
 KINDS = {
@@ -53,16 +54,26 @@ KINDS = {
         "one numeric predictor and no factor",
     ),
     "surface": Kind(draw_surface, lambda scene: _has_numbers(scene, 2), "two numeric predictors and no factor"),
-    "diagnostics": Kind(draw_diagnostics, _has_residuals, "standard errors, and residuals that are not all zero"),
+    "diagnostics": Kind(
+        draw_diagnostics,
+        _has_residuals,
+        "standard errors and residuals that are not all zero",
+        lacks=", without instruments or fixed effects that cross",
+    ),
     "correlation": Kind(
-        draw_correlation, _has_correlations, "two or more terms, and standard errors", needs_rows=False
+        draw_correlation,
+        _has_correlations,
+        "two or more terms and standard errors",
+        needs_rows=False,
+        lacks=", and no instruments",
     ),
     "coefficients": Kind(draw_coefficients, keywords=("level", "terms", "standardised"), needs_rows=False),
     "partial": Kind(
         draw_added_variables,
-        lambda scene: scene.fit.solution.is_projection and bool(estimated(scene.fit)),
+        lambda scene: scene.fit.solution.has_hat_matrix and bool(estimated(scene.fit)),
         "a predictor and standard errors",
         ("terms",),
+        lacks=", and no instruments",
     ),
     "means": Kind(
         draw_means,
@@ -127,5 +138,5 @@ def checked_kind(kind: object, choices: list[str]) -> str:
         return kind
     problem = f"There is no plot of kind {kind!r}"
     if isinstance(kind, str) and kind in KINDS:
-        problem = f"The {kind} plot needs a fit with {KINDS[kind].needs}"
+        problem = f"The {kind} plot needs a fit with {KINDS[kind].needs}{KINDS[kind].lacks}"
     raise SuoraError(f"{problem}. For this model, use {either('kind=', '--plot-kind with')} one of {listed(choices)}.")

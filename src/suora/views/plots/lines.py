@@ -51,7 +51,7 @@ def draw_fit(subject: Subject, ax: Any = None, level: float = 0.95, interval: st
         raise SuoraError("A prediction band needs one numeric predictor to be drawn along. Leave the interval out.")
     elif is_plain and not cloud.numbers and sizes[0] <= _MOST_LEVELS and math.prod(sizes[1:]) <= len(PALETTE):
         _against_levels(ax, subject, shown, names, level)
-    elif not subject.fit.design.terms:
+    elif not (subject.fit.design.terms or subject.fit.design.effect_sizes):
         _against_order(ax, subject, shown)
     else:
         _against_fitted(ax, subject, shown)

@@ -42,7 +42,7 @@ class Subject:
         figures = [f"n = {count(fit.n)}"]
         if not math.isnan(fit.r2):
             r2 = "R² > 0.999" if 0.999 < fit.r2 < 1 else f"R² = {figure_text(fit.r2, fit.digits)}"
-            figures.append(r2 if fit.solution.spans_constant else f"uncentred {r2}")
+            figures.append(r2 if fit.solution.is_centred else f"uncentred {r2}")
         if not math.isnan(fit.sigma):
             figures.append(f"residual std. error = {figure_text(fit.sigma, fit.digits)}")
         other = f"Those figures are of the fitted rows, not of the {count(len(cloud))} given here." * (

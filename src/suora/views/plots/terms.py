@@ -49,7 +49,8 @@ def chosen_columns(fit: Results, terms: Any) -> list[int]:
 def draw_coefficients(
     scene: Scene, ax: Any = None, level: float = 0.95, terms: Any = None, standardised: bool = False
 ) -> Figure:
-    fit = scene.fit
+    if not (fit := scene.fit).names:
+        raise SuoraError("This fit has only fixed effects, and no coefficient to draw. See fixed_effects().")
     offered = (slopes(fit) or [0]) if terms is None else chosen_columns(fit, terms)
     columns = list(offered) if len(offered) <= _MOST_COEFFICIENTS else strongest(fit, offered, _MOST_COEFFICIENTS)
     figures = np.column_stack((fit.coef, fit.conf_int(level)))[columns]
@@ -92,7 +93,9 @@ def _intervals(ax: Axes, names: list[str], estimates: Floats, low: Floats, high:
 
 
 def is_lopsided(fit: Results, columns: Sequence[int] | None = None) -> bool:
-    """Whether one interval would dwarf the others."""
+    """Whether one interval would dwarf the others, in a fit whose terms' spreads are known."""
+    if fit.first_stage:
+        return False
     reaches = np.abs(fit.conf_int()[list(columns or slopes(fit))]).max(axis=1)
     reaches = reaches[np.isfinite(reaches)]
     return len(reaches) > 1 and bool(reaches.max() > _MOST_UNEQUAL * np.sort(reaches)[(len(reaches) - 1) // 2])
