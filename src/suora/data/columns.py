@@ -21,6 +21,7 @@ from suora.numerics.linalg import distinct
 
 _TICKS_PER_DAY = {"D": 1, "s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 _FEWEST_PACKED = 1000  # levels
+_SAMPLED_TEXTS = 2000
 _NULL_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 _KINDS: tuple[tuple[str, type | tuple[type, ...]], ...] = (
     ("text", str),
@@ -153,6 +154,8 @@ def _factorize(texts: Sequence[Any]) -> Labels:
 
 def tidy_labels(codes: NDArray[Any], levels: Sequence[Any], *, declared: bool = False) -> Labels:
     """Labels in which outer spaces and Unicode composition make no level of their own."""
+    if set(map(type, levels)) == {str} and "".join(levels).isascii():
+        return merged_labels(codes, list(map(str.strip, levels)), declared=declared)
     tidied = [tidy(str(level)) if isinstance(level, str) else level for level in levels]
     return merged_labels(codes, tidied, declared=declared)
 
@@ -342,10 +345,17 @@ def factorize_polars(series: Any) -> tuple[Any, list[str]]:
     pl = sys.modules["polars"]
     if series.dtype == pl.String:
         # A few rows usually show every level, and a fixed list is faster to look up than a growing one.
-        sampled = series.gather_every(max(1, len(series) // 2000)).unique(maintain_order=True).drop_nulls()
-        coded = series.cast(pl.Enum(sampled), strict=False)
-        if coded.null_count() == series.null_count():
-            return _polars_codes(coded), sampled.to_list()
+        sampled = series.gather_every(max(1, len(series) // _SAMPLED_TEXTS)).unique(maintain_order=True).drop_nulls()
+        if len(sampled) < _SAMPLED_TEXTS // 2:
+            coded = series.cast(pl.Enum(sampled), strict=False)
+            if coded.null_count() == series.null_count():
+                return _polars_codes(coded), sampled.to_list()
+        if len(series.head(_SAMPLED_TEXTS).rle()) < _SAMPLED_TEXTS // 3 < len(series) // 100:
+            # The keys of a sorted panel repeat in runs, of which only the first rows need looking up.
+            starts = series.ne_missing(series.shift()).scatter(0, True).arg_true()
+            if len(starts) < len(series) // 2:
+                codes, levels = factorize_polars(series.gather(starts))
+                return np.repeat(codes, np.diff(starts.to_numpy().astype(np.intp), append=len(series))), levels
     distinct = series.unique(maintain_order=True).drop_nulls().cast(pl.String)
     return _polars_codes(series.cast(pl.Enum(distinct))), distinct.to_list()
 

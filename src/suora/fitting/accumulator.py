@@ -108,7 +108,9 @@ class Accumulator:
                 design = FormulaDesign(held.formula)
             design.learned = {spline: knots_around(spline) for spline in splines_of(design.formula)}
             subtotal = source.subtotal(partial(one_pass_moments, design), where)
-        return self._add(_Held(design.formula, source.roles, columns, source.kind, subtotal, 1), where)
+        return self._add(
+            _Held(design.formula, source.roles._replace(is_part=False), columns, source.kind, subtotal, 1), where
+        )
 
     def merge(self, other: "Accumulator") -> Self:
         """Add the rows of `other`, which stays as it is. Merged with itself, an accumulator has each row twice."""
@@ -132,9 +134,7 @@ class Accumulator:
             raise SuoraError("The accumulator has no rows yet. Call update with a batch first.")
         notes, matches = brief_notes(list(held.subtotal.notes)), held.subtotal.matches
         matches.require_any(held.roles.where)
-        source = HeldSource(
-            [], notes, held.roles._replace(is_part=False), held.kind, held.subtotal.conventions, matches
-        )
+        source = HeldSource([], notes, held.roles, held.kind, held.subtotal.conventions, matches)
         fitted = fit_moments(held.subtotal.total, source, options)
         announce(fitted.notes)
         return fitted

@@ -50,8 +50,6 @@ def absorbed(moments: Moments, another_pass: AnotherPass | None, clusters: tuple
     with serial_blas():
         equations, gram = DummyEquations(cells, rounded(levels.totals), weights), rounded(moments.gram)
         found = equations.solve(sums, gram.diagonal(), _SOLVE_ERROR, _LEAST_SOLVE_ERROR * moments.norms, n_effects > 2)
-    for values in found.values:
-        values[:, 0] = 0.0
     effects = FixedEffects(
         levels.keys[:n_effects],
         level_counts,
@@ -60,10 +58,8 @@ def absorbed(moments: Moments, another_pass: AnotherPass | None, clusters: tuple
         None,
         equations.first,
         weights[equations.first],
-        np.sqrt(
-            sum(np.einsum("l,lj,lj->j", own, values, values) for own, values in zip(weights, found.values, strict=True))
-        ),
-        found.explained - np.outer(gram[0], gram[0] / gram[0, 0]),
+        np.sqrt(sum(own @ np.square(values) for own, values in zip(weights, found.values, strict=True))),
+        _beside_constant(found.explained - np.outer(gram[0], gram[0] / gram[0, 0]), 0.0),
     )
     total = gram[0, 0] if used is levels else len(used.cells[0]) if used.totals is None else rounded(used.totals).sum()
     sizes = np.maximum(effects.sizes, moments.norms)
@@ -159,8 +155,6 @@ def _refined(within: Moments, equations: DummyEquations, residuals: _Residuals) 
     for _ in range(_MOST_REFINEMENTS):
         gram, errors, sums = residuals(design)
         effects, squares = design.effects, np.abs(diagonal(rounded(gram)))
-        for each_sum in sums:
-            each_sum[:, 0] = 0.0
         with serial_blas():
             found = equations.solve(sums, squares, 0.0, ROUNDOFF * effects.sizes)
         design = replace(design, effects=replace(effects, values=list(map(np.add, effects.values, found.values))))
@@ -168,6 +162,8 @@ def _refined(within: Moments, equations: DummyEquations, residuals: _Residuals) 
         if (corrections <= _SETTLED * np.maximum(effects.sizes, squares**0.5)).all():
             break
     bias = np.hypot(found.errors, ROUNDOFF * effects.sizes)
+    # To the verdicts, what the solve has left is like the rounding of larger effects.
+    design = replace(design, effects=replace(design.effects, sizes=bias / ROUNDOFF))
     noise = np.sqrt(errors + bias**2 + _SOLVE_ERROR * corrections**2)
     gram = _beside_constant(gram - found.explained, within.gram[0, 0])
     return replace(
@@ -195,7 +191,7 @@ def _by_exact_sums(moments: Moments, design: AbsorbedDesign) -> tuple[Real, Floa
         fitted = pairwise_sum(Double.of(own.take(codes, axis=0)) for own, codes in zip(values, cells, strict=True))
         if levels.totals is not None:
             fitted = fitted * levels.totals[start : start + step, None]
-        left = [own - sums_by_code(fitted, codes, own.shape[0]) for own, codes in zip(left, cells, strict=True)]
+        left = [own - sums_by_code(fitted.T, codes, own.shape[0]).T for own, codes in zip(left, cells, strict=True)]
     gram = moments.gram
     for own, sums, rest in zip(values, levels.sums, left, strict=True):
         # The extended product needs its inner axis balanced, which powers of two do without rounding.

@@ -242,7 +242,7 @@ class Fit(Results):
         """The same fit with other standard errors. It takes the rows as `observations` does."""
         from suora.inference.influence import require_same_rows
 
-        if not self.solution.is_projection:
+        if self.names and not self.solution.is_projection:
             raise SuoraError("This fit has no standard errors to replace. Its notes say why.")
         method = self.method if self.method in METHODS else "auto"
         options = checked_options(

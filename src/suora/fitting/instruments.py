@@ -4,7 +4,7 @@ Every regression here is a `Submodel` of those moments, so rank, error bounds an
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import compress
@@ -22,19 +22,21 @@ from suora.fitting.submodels import Subfit, composed
 from suora.formula.tree import Arithmetic, Constant, Expression, Formula, Name, Poly, Text
 from suora.inference.hat_matrix import HatMatrix
 from suora.inference.hypotheses import f_test
-from suora.inference.meat import plain_meat
+from suora.inference.meat import ClusterSums, cluster_sums, plain_meat
 from suora.inference.results import WEAK_F, InstrumentTest
 from suora.numerics.basis import ChangeOfBasis, Submodel
 from suora.numerics.cholesky import cholesky, semidefinite_root
 from suora.numerics.design_matrix import AnotherPass
 from suora.numerics.double_double import MOST_SPLITS, TINY, Double, Floats, concatenate, each, rounded
-from suora.numerics.linalg import length, triangular_factor
+from suora.numerics.linalg import least, length, triangular_factor
 from suora.numerics.moments import Moments
 from suora.numerics.normal_equations import STANDARD, WANTED_DIGITS, NormalEquations, Verdicts, digits_of
-from suora.numerics.precision import extended, factored
+from suora.numerics.precision import extended, factored, is_small_problem
 from suora.numerics.solution import CLASSICAL, Covariance, Method, Solution
 from suora.numerics.sparse import SparseMatrix
 from suora.wording import counted, listed
+
+_SMALL_DIGITS = 12  # sought where more precision costs next to nothing
 
 
 class Stage(NamedTuple):
@@ -90,14 +92,23 @@ def two_stages(
             "estimate. Give each instrumented term an instrument of its own."
         )
 
-    def robust(own: Moments, solution: Solution, names: Sequence[str]) -> tuple[Covariance, Iterable[str]]:
-        if another_pass is None or not options.is_robust:
-            return CLASSICAL, ()
-        return robust_covariance(own, another_pass, solution, joint.n_dense, names, options, clusters)
+    augmented, scoring = second.augmented(), second.for_sandwich()
+    regressions = [*((stage.equations.moments, stage.solution) for stage in stages.values()), augmented, scoring]
+    names = [*(stage.design.names for stage in stages.values()), (), design.names]
+    covariances: list[tuple[Covariance, Iterable[str]]] = [(CLASSICAL, ())] * len(regressions)
+    if another_pass is not None and options.is_robust:
+        hats = [HatMatrix.of(solution, joint.n_dense, False) for _, solution in regressions]
+        scores = another_pass.total(cluster_sums, *hats).parts if options.roles.clusters else [None] * len(hats)
+        covariances = [
+            robust_covariance(own, another_pass, solution, joint.n_dense, own_names, options, clusters, own_scores)
+            for (own, solution), own_names, own_scores in zip(regressions, names, scores, strict=True)
+        ]
+        surplus = second.hansen(another_pass, hats[-1], options.lags, scores[-1])
+    else:
+        surplus = second.sargan()
 
     first, tests, weak = {}, [], []
-    for place, stage in stages.items():
-        covariance, notes = robust(stage.equations.moments, stage.solution, stage.design.names)
+    for (place, stage), (covariance, notes) in zip(stages.items(), covariances, strict=False):
         solution, name = stage.in_own_basis(replace(stage.solution, covariance=covariance)), design.names[place]
         first[name] = Stage(stage.design, solution, (*solution_notes(stage.design, solution, options), *notes))
         tests.append(_last_terms_test(f"Weak instruments ({name})", solution, instrumented[0]))
@@ -109,16 +120,8 @@ def two_stages(
                     "ordinary least squares, and its interval too narrow."
                 )
             )
-    own, augmented = second.augmented()
-    tests.append(
-        _last_terms_test("Wu-Hausman", replace(augmented, covariance=robust(own, augmented, ())[0]), len(design.names))
-    )
-    own, scoring = second.for_sandwich()
-    covariance, notes = robust(own, scoring, design.names)
-    if another_pass is not None and options.is_robust:
-        tests.append(second.hansen(another_pass, HatMatrix.of(scoring, joint.n_dense, False), options))
-    else:
-        tests.append(second.sargan())
+    (of_augmented, _), (covariance, notes) = covariances[-2:]
+    tests += _last_terms_test("Wu-Hausman", replace(augmented[1], covariance=of_augmented), len(design.names)), surplus
     solution = ordinary.in_own_basis(replace(second.solution, covariance=covariance))
     unused = [some.design.names[each.term] for each in some.solution.relations if each.term >= instrumented[0]]
     notes = (
@@ -185,10 +188,9 @@ class _SecondStage:
         to_basis = SparseMatrix.of_dense(instruments).T
         projections = Double.of(to_basis @ Double.of(-factor.directions[:q, q + start :])).T
         self._projected = concatenate((columns[:start], projections[:-1], columns[p:]))
-        # The first stage's own error counts twice, and reaches the response through its projection.
-        self._response, noise = ordinary.equations.change.responses[0], 2 * moments.noise
-        noise[self._response] += np.abs(projections.hi[-1]) @ moments.noise
-        self.equations = self._factored(replace(self._over(self._projected, ordinary.equations.change), noise=noise))
+        self._response = ordinary.equations.change.responses[0]
+        self.equations = self._factored(self._over(self._projected, ordinary.equations.change))
+        self._noise, self._on_instruments = noise, -rounded(factor.directions)[:q, q:]
         self.solution = self._solution()
 
     def _over(self, columns: Double, like: ChangeOfBasis | None = None) -> Moments:
@@ -204,17 +206,20 @@ class _SecondStage:
     def _solution(self) -> Solution:
         """The residuals are those of the terms themselves: the ordinary ones, and a part within the terms' span."""
         ordinary, self._found = self._ordinary, self.equations.solution()
-        found, errors, unit = self._found, self.equations.errors[0], ordinary.change.units[ordinary.response]
+        found, unit = self._found, ordinary.change.units[ordinary.response]
         if not ordinary.residual_length:  # any estimator finds an exact fit
             found = replace(found, coef=ordinary.coef, working_coef=ordinary.working_coef)
         assert ordinary.r is not None
         excess = unit * length(ordinary.r @ (found.working_coef - ordinary.working_coef))
         residual = math.hypot(ordinary.residual_length, excess)
-        error = min(errors.of_own_size, errors.coefficients * max(found.residual_length / (residual + TINY), 1.0))
-        digits = digits_of(error) if ordinary.residual_length else ordinary.digits
-        self.is_enough = (
-            digits >= WANTED_DIGITS and found.inverse_error <= STANDARD.inverse and found.rank == ordinary.rank
+        bound, inverse_error = self._error_bounds(found)
+        size = max(
+            least(np.abs(found.coef / found.unit_errors)),
+            residual / math.sqrt(max(found.counts.n_free - found.rank, 1)),
         )
+        digits = digits_of(bound * unit / (size + TINY)) if ordinary.residual_length else ordinary.digits
+        wanted = _SMALL_DIGITS if is_small_problem(self._moments) else WANTED_DIGITS
+        self.is_enough = digits >= wanted and inverse_error <= STANDARD.inverse and found.rank == ordinary.rank
         model = length(found.effects[int(ordinary.change.has_intercept) :])
         if ordinary.spans_constant and not ordinary.change.has_intercept and found.constant is not None:
             axis = found.constant / length(found.constant)
@@ -228,8 +233,26 @@ class _SecondStage:
             total_length=ordinary.total_length,
             spans_constant=ordinary.spans_constant,
             relations=ordinary.relations,
-            sse_error=ordinary.sse_error,
+            inverse_error=inverse_error,
+            sse_error=ordinary.sse_error + inverse_error,
+            fitted_error=bound * unit,
         )
+
+    def _error_bounds(self, found: Solution) -> tuple[float, float]:
+        """On each coefficient's error over its unit error, and on the relative error of the inverse.
+
+        With Z the instruments, P their coefficients and e the residuals, a change in the moments moves the estimate
+        by (P'Z'ZP)⁻¹ times the change in P'Z'e. That comes from Z'e, and from P in so far as Z'e is not zero.
+        """
+        assert found.r_inverse is not None
+        q, direction = len(self._on_instruments), np.append(-found.working_coef, 1.0)
+        of_instruments, of_terms = self._noise[:q], self._noise[q:]
+        projected = self.equations.inverse_error**0.5
+        real = projected + float(np.linalg.norm(of_terms[self._start : -1, None] * found.r_inverse[self._start :]))
+        bound = projected * length(of_terms * direction) + real * length(
+            of_instruments * (self._on_instruments @ direction)
+        )
+        return bound, projected * real
 
     @property
     def n_surplus(self) -> int:
@@ -268,13 +291,15 @@ class _SecondStage:
     def sargan(self) -> InstrumentTest:
         return self._overidentification("Sargan", float(self.solution.counts.n * np.sum(self._departures() ** 2)))
 
-    def hansen(self, another_pass: AnotherPass, scoring: HatMatrix, options: Options) -> InstrumentTest:
+    def hansen(
+        self, another_pass: AnotherPass, scoring: HatMatrix, lags: int | None, scores: ClusterSums | None
+    ) -> InstrumentTest:
         """The least value of the two-step GMM criterion (Hansen 1982)."""
         statistic = math.nan
         if self.n_surplus and self.solution.residual_length:
             hat = HatMatrix.of(self._first, self._moments.basis.n_dense, False)  # type: ignore[attr-defined]
             hat = hat._replace(residual_map=scoring.residual_map, scale=scoring.scale)
-            meat = plain_meat(another_pass, hat, options.lags, bool(options.roles.clusters))
+            meat = plain_meat(another_pass, hat, lags, scores)
             root = semidefinite_root(meat[np.ix_(*[self._first.kept] * 2)])
             if root.shape[0] == root.shape[1]:
                 whitened = np.linalg.solve(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from suora.fitting.options import Options
+from suora.inference.meat import ClusterSums
 from suora.inference.sandwich import require_enough_clusters, require_enough_rows, sandwich
 from suora.numerics.design_matrix import AnotherPass
 from suora.numerics.moments import Moments
@@ -17,10 +18,11 @@ def robust_covariance(
     names: Sequence[str],
     options: Options,
     clusters: tuple[str, ...],
+    scores: ClusterSums | None = None,
 ) -> tuple[Covariance, Iterator[str]]:
     """With its notes. `clusters` are the columns of any groupings."""
     vcov, lags = options.vcov, options.lags
     require_enough_rows(solution.counts.n, lags)
-    found = sandwich(moments, another_pass, solution, n_dense, vcov, lags, bool(options.roles.clusters))
+    found = sandwich(moments, another_pass, solution, n_dense, vcov, lags, bool(options.roles.clusters), scores)
     require_enough_clusters(found.n_clusters, clusters)
     return found.covariance(vcov, lags, clusters), found.notes(names, solution, vcov, lags)

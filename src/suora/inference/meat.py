@@ -6,7 +6,7 @@ A score is a row of Q times the row's residual. In those coordinates the bread i
 import hashlib
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -18,7 +18,7 @@ from suora.inference.hat_matrix import HatMatrix, HatRows, for_each_row
 from suora.numerics.blocks import HOST, Block, Device, products, unpack
 from suora.numerics.design_matrix import AnotherPass, DesignMatrix
 from suora.numerics.double_double import MOST_SPLITS, Double, Floats, Indices, Real, Scalar, rounded
-from suora.numerics.levels import crossed, indicators
+from suora.numerics.levels import CodeSums, crossed, for_sums, indicators, rows_for_sums
 from suora.numerics.linalg import distinct
 from suora.numerics.threads import Sums, pairwise_sum, serial_blas
 
@@ -202,22 +202,30 @@ def sums_by_group(block: Block, groups: Indices, size: int, weights: Floats) -> 
     return sparse.hstack((sparse.csr_array(indicators(groups, size, weights) @ block.values.T), *by_cell), format="csr")
 
 
-def cluster_sums(matrix: DesignMatrix, hat: HatMatrix) -> ClusterSums:
+def cluster_sums(matrix: DesignMatrix, *hats: HatMatrix) -> Sums:
+    """The `ClusterSums` of each of some solutions in one basis and one precision."""
     levels = tuple(labels.levels for labels in matrix.clusters)
     present, groups = _crossings([labels.codes for labels in matrix.clusters], levels)
-    size = len(present[0])
+    size, is_sparse = len(present[0]), bool(matrix.cells)
 
-    def of_block(span: slice) -> Any:
-        rows, own = hat.rows(matrix, span), groups[span]
-        return sums_by_group(
-            rows.block.rounded(), own, size, rows.block.device.get(rows.counted(rounded(rows.residuals())))
-        )
+    def of_block(span: slice) -> Sums:
+        rows, own = hats[0].rows(matrix, span), groups[span]
+        block = rows.block.rounded()
+        scores = [block.device.get(rows.counted(rounded(replace(rows, hat=hat).residuals()))) for hat in hats]
+        if is_sparse:
+            return Sums(tuple(sums_by_group(block, own, size, each) for each in scores))
+        columns = for_sums(block.dense())
+        return Sums(tuple(CodeSums.of(columns, own, size, each) for each in scores))
 
     if not matrix.n_rows:
-        return ClusterSums(levels, present, np.zeros((size, 0)))
-    return ClusterSums(
-        levels, present, matrix.sum_blocks(of_block, max(matrix.block_rows(), _ROWS_FOR_A_CLUSTER * size))
-    )
+        tables: Sequence[Any] = [np.zeros((size, 0))] * len(hats)
+    elif is_sparse:
+        tables = matrix.sum_blocks(of_block, max(matrix.block_rows(), _ROWS_FOR_A_CLUSTER * size)).parts
+    else:
+        tables = [
+            each.table(size) for each in matrix.sum_blocks(of_block, rows_for_sums(groups, matrix.block_rows())).parts
+        ]
+    return Sums(tuple(ClusterSums(levels, present, table) for table in tables))
 
 
 def _cluster_meat(scores: Any, hat: HatMatrix) -> Real:
@@ -354,10 +362,10 @@ def batched_newey_west_meat(matrix: DesignMatrix, hat: HatMatrix, lags: int) -> 
     return Sums((newey_west_meat(matrix, hat, lags).meat,))
 
 
-def plain_meat(another_pass: AnotherPass, hat: HatMatrix, lags: int | None, is_clustered: bool) -> Floats:
-    """Of one problem, without any correction for small samples."""
-    if is_clustered:
-        meat, *others = another_pass.total(cluster_sums, hat).meats(hat).parts[::2]
+def plain_meat(another_pass: AnotherPass, hat: HatMatrix, lags: int | None, scores: ClusterSums | None) -> Floats:
+    """Of one problem, without any correction for small samples. `scores` are those of any clusters."""
+    if scores is not None:
+        meat, *others = scores.meats(hat).parts[::2]
         return cast(Floats, meat + others[0] - others[1] if others else meat)
     if lags is not None:
         return cast(Floats, another_pass.total(partial(newey_west_meat, lags=lags), hat).meat)

@@ -17,6 +17,7 @@ from suora.data.batch import Given
 from suora.errors import Caution, SuoraError
 from suora.inference.hat_matrix import HatMatrix
 from suora.inference.meat import (
+    ClusterSums,
     Leverages,
     batched_cluster_meats,
     batched_newey_west_meat,
@@ -181,10 +182,13 @@ def sandwich(
     vcov: str,
     lags: int | None,
     is_clustered: bool,
+    scores: ClusterSums | None = None,
 ) -> Sandwich:
-    """The covariance that `vcov` and `lags`, or else the rows' clusters, ask for."""
+    """The covariance that `vcov` and `lags`, or else the rows' clusters, ask for. Their `scores` may be at hand."""
     estimate = partial(_estimate, n_dense=n_dense, vcov=vcov, lags=lags, is_clustered=is_clustered)
-    found = estimate(another_pass, solution, HatMatrix.of(solution, n_dense, with_leverage=vcov in _POWERS), moments)
+    found = estimate(
+        another_pass, solution, HatMatrix.of(solution, n_dense, with_leverage=vcov in _POWERS), moments, scores=scores
+    )
     # A row that is alone in its level has a leverage of exactly one. Any other may only have come too near to it.
     gram = rounded(moments.gram)
     n_alone = np.count_nonzero((diagonal(gram) == 1) & (gram[0] == 1), axis=0)
@@ -221,6 +225,7 @@ def _estimate(
     vcov: str,
     lags: int | None,
     is_clustered: bool,
+    scores: ClusterSums | None = None,
 ) -> Sandwich:
     """In the precision of `hat`. If that is exact, it comes from `equations`."""
     n, df, is_batch = solution.counts.n, df_residual(solution), solution.coef.ndim > 1
@@ -233,7 +238,7 @@ def _estimate(
         parts = (
             another_pass.total(batched_cluster_meats, hat)
             if is_batch
-            else another_pass.total(cluster_sums, hat).meats(hat)
+            else (scores or another_pass.total(cluster_sums, hat).parts[0]).meats(hat)
         )
         # CR1; for two groupings, the sum of both less that of their crossing (Cameron, Gelbach and Miller 2011).
         factors = (

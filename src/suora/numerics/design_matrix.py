@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import combinations
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from suora.numerics.double_double import (
     square_root,
     sum_of_squares,
 )
-from suora.numerics.levels import require_room, sums_by_code
+from suora.numerics.levels import CodeSums, for_sums, require_room, rows_for_sums
 from suora.numerics.linalg import diagonal
 from suora.numerics.moments import Moments, RowCounts, cholesky_error
 from suora.numerics.threads import Sums, pairwise_sum, parallel_map
@@ -228,16 +228,18 @@ class DesignMatrix(ABC):
 
         def of_block(span: slice) -> Sums:
             block = self.block(span, exact)
-            rows = each(lambda part: np.ascontiguousarray(Block(part, block.cells).dense().T), block.values)
-            if self.is_weighted:
-                rows = rows * self.total_weights(span, exact)[:, None]
-            return Sums(tuple(_Run.of(rows, own[span], size) for own, size in zip(codes, sizes, strict=True)))
+            columns = each(lambda part: Block(part, block.cells).dense(), block.values)
+            weights = self.total_weights(span, exact) if self.is_weighted else None
+            columns = columns if exact else for_sums(columns)
+            if exact and weights is not None:
+                columns, weights = columns * weights, None
+            return Sums(
+                tuple(CodeSums.of(columns, own[span], size, weights) for own, size in zip(codes, sizes, strict=True))
+            )
 
-        # A block's table of sums must not outgrow its rows.
-        length = max(self.block_rows(self.n_basis), min(max(sizes), 8 * _GRAM_BLOCK_ELEMENTS // self.n_basis))
-        sums = tuple(
-            run.within(0, size) for run, size in zip(self.sum_blocks(of_block, length).parts, sizes, strict=True)
-        )
+        length = max(rows_for_sums(own, self.block_rows(self.n_basis)) for own in codes)
+        length = min(length, max(8 * _GRAM_BLOCK_ELEMENTS // self.n_basis, RUN))
+        sums = tuple(own.table(size) for own, size in zip(self.sum_blocks(of_block, length).parts, sizes, strict=True))
         if exact:
             return sums, _EXACT_SUM_ERROR
         # A level's run is its share of a block, unless the rows are sorted by it.
@@ -272,28 +274,6 @@ class DesignMatrix(ABC):
         """From 0 to 1. A sample of varied values repeats one or two by chance, most of all in float32."""
         sample = self.device.get(self.weighted(sample_span(self.n_rows, _SAMPLE_ROWS)).values)
         return min(inexact_repeats(sample) / _MANY_REPEATS, 1.0)
-
-
-class _Run(NamedTuple):
-    """The sums of the levels from `low` on. Rows that are sorted by level then cost no table of all the levels."""
-
-    low: int
-    sums: Real
-
-    @classmethod
-    def of(cls, rows: Real, codes: Indices, size: int) -> "_Run":
-        low, high = (int(codes.min()), int(codes.max()) + 1) if size > RUN else (0, size)
-        return cls(low, sums_by_code(rows, codes - low if low else codes, high - low))
-
-    def within(self, low: int, high: int) -> Real:
-        margins = self.low - low, high - self.low - self.sums.shape[0]
-        return each(lambda part: np.pad(part, (margins, (0, 0))), self.sums) if any(margins) else self.sums
-
-    def __add__(self, other: Any) -> "_Run":
-        low, high = min(self.low, other.low), max(each.low + each.sums.shape[0] for each in (self, other))
-        total = self.within(low, high)
-        total[other.low - low : other.low - low + other.sums.shape[0]] += other.sums
-        return _Run(low, total)
 
 
 def inexact_repeats(sample: Floats) -> int:

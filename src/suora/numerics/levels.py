@@ -1,6 +1,6 @@
 """What fixed effects need beside the moments: the sums by level, and the counts by combination of levels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, cast
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suora.errors import SuoraError
-from suora.numerics.double_double import ONE_PASS_SPLITS, Double, Floats, Indices, Real, concatenate, split
+from suora.numerics.double_double import ONE_PASS_SPLITS, Double, Floats, Indices, Real, each, split
 from suora.numerics.linalg import distinct
 from suora.numerics.sparse import SparseMatrix
 from suora.numerics.threads import pairwise_sum
@@ -17,16 +17,23 @@ from suora.numerics.threads import pairwise_sum
 Keys: TypeAlias = tuple[NDArray[Any], ...]
 
 _MOST_SUMS = 300_000_000  # 2.4 GB
+_FEW_CODES = 256
+_MOST_APART = 6  # columns; more are summed in one product, although that must transpose them
 
 
-def crossed(codes: Sequence[Indices], sizes: Sequence[int]) -> tuple[list[Indices], Indices]:
+def crossed(codes: Iterable[Indices], sizes: Sequence[int]) -> tuple[list[Indices], Indices]:
     """The combinations of some codes that occur, in order, and each row's place among them."""
-    present, places = distinct(codes[0], sizes[0]) if len(codes) == 1 else (np.arange(sizes[0]), codes[0])
+    later = iter(codes)
+    present, places = distinct(next(later), sizes[0]) if len(sizes) == 1 else (np.arange(sizes[0]), next(later))
     parts = [present]
-    for own, size in zip(codes[1:], sizes[1:], strict=True):
-        present, places = distinct(places.astype(np.intp, copy=False) * size + own, len(parts[0]) * size)
-        earlier, last = np.divmod(present, max(size, 1))
-        parts = [*(part.take(earlier) for part in parts), last]
+    for size in sizes[1:]:
+        places = places * np.intp(size)
+        places += next(later)
+        present, places = distinct(places, len(parts[0]) * size)
+        parts = [
+            *(part.take(present // max(size, 1)) for part in parts),
+            np.remainder(present, max(size, 1), out=present),
+        ]
     return parts, places
 
 
@@ -64,14 +71,55 @@ def indicators(codes: Indices, size: int, weights: Floats | None = None) -> Any:
     return csc_array(parts, shape=(size, len(codes)))
 
 
-def sums_by_code(rows: Real, codes: Indices, size: int) -> Real:
-    """A row of sums for each code, in the precision of the rows."""
-    matrix = indicators(codes, size)
-    if not isinstance(rows, Double):
-        return matrix @ rows
+def sums_by_code(columns: Real, codes: Indices, size: int, weights: Floats | None = None) -> Real:
+    """For each array row of `columns` and each code, the weighted sum. Exact ones are summed exactly, unweighted."""
+    matrix = indicators(codes, size, weights)
+
+    def sums(values: Floats) -> Floats:
+        if (values := for_sums(values)).strides[0] < values.strides[1]:
+            return cast(Floats, (matrix @ values.T).T)
+        return np.array([matrix @ column for column in values])
+
+    if not isinstance(columns, Double):
+        return sums(columns)
     # Sums of slices are exact in any order.
-    slices, rest = split(rows.T, ONE_PASS_SPLITS)
-    return pairwise_sum(Double.of(matrix @ part.T) for part in (rest, *slices[::-1]))
+    slices, rest = split(columns, ONE_PASS_SPLITS)
+    return pairwise_sum(Double.of(sums(part)) for part in (rest, *slices[::-1]))
+
+
+@dataclass(frozen=True)
+class CodeSums:
+    """`sums_by_code` in pieces, each for the codes from some one on. Sorted rows then cost no table of all codes."""
+
+    pieces: tuple[tuple[int, Real], ...]
+
+    @classmethod
+    def of(cls, columns: Real, codes: Indices, size: int, weights: Floats | None = None) -> "CodeSums":
+        low, high = (int(codes.min()), int(codes.max()) + 1) if size > _FEW_CODES else (0, size)
+        return cls(((low, sums_by_code(columns, codes - low if low else codes, high - low, weights).T),))
+
+    def table(self, high: int, low: int = 0) -> Real:
+        """A row for each code in a range."""
+        total = each(lambda part: np.zeros((high - low, part.shape[1])), self.pieces[0][1])
+        for start, sums in self.pieces:
+            total[start - low : start - low + sums.shape[0]] += sums
+        return total
+
+    def __add__(self, other: "CodeSums") -> "CodeSums":
+        both = CodeSums(self.pieces + other.pieces)
+        low, high = min(start for start, _ in both.pieces), max(start + sums.shape[0] for start, sums in both.pieces)
+        overlaps = sum(sums.shape[0] for _, sums in both.pieces) > 3 * (high - low)
+        return CodeSums(((low, both.table(high, low)),)) if overlaps else both
+
+
+def for_sums(columns: Floats) -> Floats:
+    """In the order of memory in which they are summed most quickly."""
+    return np.asfortranarray(columns) if len(columns) > _MOST_APART else columns
+
+
+def rows_for_sums(codes: Indices, usual: int) -> int:
+    """A length for blocks whose tables of sums do not outgrow them."""
+    return max(usual, int(np.ptp(codes[:usual])))
 
 
 def require_room(n_levels: int, width: int) -> None:
@@ -107,12 +155,18 @@ class LevelSums:
 
     def compact(self) -> "LevelSums":
         """With each cell once, so that the size does not grow with the rows."""
-        parts, places = crossed(self.cells, self.sizes)
-        size, cells = len(parts[0]), tuple(part.astype(np.int32) for part in parts)
-        del parts
-        counts = np.bincount(places, self.counts, size).astype(np.float64)
-        weights = None if self.weights is None else sums_by_code(self.weights[:, None], places, size)[:, 0]
-        return replace(self, cells=cells, counts=counts, weights=weights)
+        return self._with_cells([self], self.cells)
+
+    def _with_cells(self, sides: Sequence["LevelSums"], cells: Iterable[Indices]) -> "LevelSums":
+        """`cells` are those of the `sides` in turn, among these levels."""
+        parts, places = crossed(cells, self.sizes)
+        parts, size, start = [part.astype(np.int32) for part in parts], len(parts[0]), 0
+        counts, weights = np.zeros(size), []
+        for side in sides:
+            own = places[start : (start := start + len(side.cells[0]))]
+            np.add.at(counts, own, 1.0 if side.counts is None else side.counts)
+            weights += [] if side.weights is None else [sums_by_code(side.weights[None], own, size)[0]]
+        return replace(self, cells=tuple(parts), counts=counts, weights=pairwise_sum(weights) if weights else None)
 
     def joined(self, other: "LevelSums", changes: Sequence[SparseMatrix]) -> "LevelSums":
         """`changes` give the basis of both in terms of that of each."""
@@ -124,12 +178,10 @@ class LevelSums:
             for side, change, own in zip(sides, changes, places, strict=True):
                 total[own[effect]] += (change @ side.sums[effect].T).T
             sums.append(total)
-        cells = tuple(
+        cells = (
             np.concatenate(
                 [own[way].astype(np.int32).take(side.cells[way]) for side, own in zip(sides, places, strict=True)]
             )
             for way in range(len(keys))
         )
-        counts = np.concatenate([np.ones(len(side.cells[0])) if side.counts is None else side.counts for side in sides])
-        weights = None if self.weights is None else concatenate((self.weights, other.weights))
-        return LevelSums(keys, tuple(sums), cells, counts, weights, max(self.error, other.error)).compact()
+        return replace(self, keys=keys, sums=tuple(sums), error=max(self.error, other.error))._with_cells(sides, cells)

@@ -7,8 +7,8 @@ and factored only where that costs less than iterating.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from itertools import combinations, combinations_with_replacement
+from operator import matmul
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,17 +17,19 @@ from scipy.linalg import lapack
 from suora.errors import SuoraError
 from suora.numerics.double_double import Floats, Indices
 from suora.numerics.linalg import dot
-from suora.numerics.threads import parallel_map
+from suora.numerics.threads import Sums, pairwise_sum, parallel_map
 
 _LARGEST_DENSE = 300  # levels left; so few are always factored
 _DAMPING = 1e-8  # of the diagonal, which makes a factor of the singular Laplacian possible
+_PROBE_ERROR = 1e-9
 _ISOLATED = 1e-13  # a level whose diagonal cancels to this share meets no other
-_LEAST_RESIDUAL = 1e-30  # of a column's squares; less is the rounding of its sums
+_LEAST_RESIDUAL = 1e-33  # of a column's squares; less is the rounding of its sums
 _IMPLICIT_STEPS, _MOST_STEPS = 30, 20_000
 _CHEAP_PRODUCT, _MOST_PRODUCT = 30, 300_000_000  # multiplications in forming the Laplacian: for each cell, and in all
 _MOST_FILL = 50_000_000
 _FACTOR_IN_STEPS = 0.1  # the cost of a multiplication in factoring, over that of an entry in a step
 _LEAST_THREADED = 200_000  # cells
+_PARTS = 4  # of the first effect's levels, for the threads
 
 
 class DummyEquations:
@@ -47,6 +49,11 @@ class DummyEquations:
         tables = self._map(lambda pair: _table([(cells[each], sizes[each]) for each in pair], weights), pairs)
         self._tables = tables[: len(others)]
         self._between = dict(zip(combinations(range(len(others)), 2), tables[len(others) :], strict=True))
+        n_parts = _PARTS if self._is_threaded else 1
+        bounds = [sizes[self.first] * part // n_parts for part in range(n_parts + 1)]
+        self._parts = [
+            (rows, [_rows(table, rows) for table in self._tables]) for rows in map(slice, bounds, bounds[1:])
+        ]
         self._weights = np.concatenate([level_weights[effect] for effect in others])
         self._laplacian: Any = None
         self._order: Indices
@@ -61,6 +68,10 @@ class DummyEquations:
 
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return parallel_map(function, items) if self._is_threaded else list(map(function, items))
+
+    def _total(self, function: Callable[[slice, list[Any]], Any]) -> Any:
+        """The sum of a function of some levels of the first effect, and of their rows of the tables."""
+        return pairwise_sum(self._map(lambda part: function(*part), self._parts))
 
     def _set_diagonal(self, diagonal: Floats) -> None:
         self._scales = _reciprocals(diagonal * (diagonal > _ISOLATED * self._weights))[:, None]
@@ -80,19 +91,29 @@ class DummyEquations:
     def _form(self) -> None:
         from scipy import sparse
 
-        scaled = [_scaled_rows(table, self._inverse[:, 0]) for table in self._tables]
-        pairs = list(combinations_with_replacement(range(len(scaled)), 2))
-        products = self._map(lambda pair: scaled[pair[0]].T @ self._tables[pair[1]], pairs)
-        blocks: Any = np.empty((len(scaled),) * 2, dtype=object)
-        is_dense = self._size <= _LARGEST_DENSE
-        convert, diagonal_of = cast(Any, (_dense, np.diag) if is_dense else (sparse.csr_array, sparse.diags_array))
+        pairs = list(combinations_with_replacement(range(len(self._tables)), 2))
+
+        def of_part(rows: slice, tables: list[Any]) -> Sums:
+            scaled = [_scaled_rows(table, self._inverse[rows, 0]) for table in tables]
+            return Sums(tuple(scaled[row].T @ tables[column] for row, column in pairs))
+
+        products = self._total(of_part).parts
+        blocks: Any = np.empty((len(self._tables),) * 2, dtype=object)
         for (row, column), product in zip(pairs, products, strict=True):
-            own = diagonal_of(self._weights[self._spans[row]]) if row == column else self._between[row, column]
+            own = sparse.diags_array(self._weights[self._spans[row]]) if row == column else self._between[row, column]
+            is_dense = self._size <= _LARGEST_DENSE or isinstance(product, np.ndarray)
+            convert: Any = _dense if is_dense else sparse.csr_array
             blocks[row, column] = convert(own) - convert(product)
-            blocks[column, row] = blocks[column, row] if row == column else convert(blocks[row, column].T)
-        self._laplacian = np.block(blocks.tolist()) if is_dense else sparse.block_array(blocks, format="csr")
+            blocks[column, row] = blocks[row, column] if row == column else blocks[row, column].T
+        self._blocks = blocks.tolist()
+        if self._size <= _LARGEST_DENSE:
+            self._laplacian, self._order, self._steps_for_factor = np.block(self._blocks), np.arange(self._size), 0.0
+        else:
+            self._laplacian = sparse.block_array(
+                [list(map(sparse.csr_array, row)) for row in self._blocks], format="csr"
+            )
+            self._order, self._steps_for_factor = _ordering(self._laplacian)
         self._set_diagonal(self._laplacian.diagonal())
-        self._order, self._steps_for_factor = (np.arange(self._size), 0.0) if is_dense else _ordering(self._laplacian)
 
     def _factorise(self) -> None:
         from scipy import sparse
@@ -110,79 +131,93 @@ class DummyEquations:
     def _times(self, vectors: Floats) -> Floats:
         """The Laplacian times some columns."""
         if self._laplacian is not None:
-            return cast(Floats, self._laplacian @ vectors)
-        product = self._weights[:, None] * vectors - self._gathered(self._inverse * self._spread(vectors))
+            parts = [vectors[span] for span in self._spans]
+            return np.concatenate([pairwise_sum(map(matmul, row, parts)) for row in self._blocks])
+        product = self._weights[:, None] * vectors - self._total(
+            lambda rows, tables: _gathered(tables, self._means(rows, tables, vectors))
+        )
         for (row, column), table in self._between.items():
             product[self._spans[row]] += table @ vectors[self._spans[column]]
             product[self._spans[column]] += table.T @ vectors[self._spans[row]]
-        return product
+        return cast(Floats, product)
 
-    def _spread(self, vectors: Floats) -> Floats:
-        """For each level of the first effect, the weighted sum of the others' values over its cells."""
-        return cast(
-            Floats,
-            reduce(np.add, self._map(lambda at: self._tables[at] @ vectors[self._spans[at]], range(len(self._spans)))),
-        )
-
-    def _gathered(self, values: Floats) -> Floats:
-        """The transpose of `_spread`."""
-        return np.concatenate(self._map(lambda table: table.T @ values, self._tables))
+    def _means(self, rows: slice, tables: list[Any], vectors: Floats) -> Floats:
+        """For some levels of the first effect, the weighted mean of the others' values over its cells."""
+        means, *others = (table @ vectors[span] for table, span in zip(tables, self._spans, strict=True))
+        for other in others:
+            means += other
+        means *= self._inverse[rows]
+        return cast(Floats, means)
 
     def _preconditioned(self, residuals: Floats) -> Floats:
         if self._factor is None:
             return self._scales * residuals
         # Solving twice, around the Laplacian, takes out the null space, in which rounding would otherwise grow.
-        return self._factor(self._laplacian @ self._factor(residuals * (self._scales > 0))) * (self._scales > 0)
+        return self._factor(self._times(self._factor(residuals * (self._scales > 0)))) * (self._scales > 0)
 
     def solve(
         self, sums: Sequence[Floats], squares: Floats, relative: float, floors: Floats, with_probe: bool = False
     ) -> "DummySolution":
-        """The regressions of some columns, given their sums by level and their sums of squares.
+        """Regress some columns, given their sums by level and of squares. The first, the constant, gets none.
 
         The error of the fitted values is within `relative` of the length of the residuals, or else within `floors`.
         """
-        means = sums[self.first] * self._inverse
-        explained = sums[self.first].T @ means
+        first, width = np.ascontiguousarray(sums[self.first]), len(squares)
+        means = first * self._inverse
+        means[:, 0] = 0.0
+        explained = first.T @ means
+        explained[0] = 0.0
         if not self._others:
-            return DummySolution([means], explained, np.zeros(len(squares)), None)
-        right = np.concatenate([sums[effect] for effect in self._others]) - self._gathered(means)
-        left, width = np.abs(squares - explained.diagonal()), len(squares)
-        limits = relative**2 * np.ones(width), left, floors**2, _LEAST_RESIDUAL * squares
+            return DummySolution([means], explained, np.zeros(width), None)
+        right = np.concatenate([sums[effect] for effect in self._others])
+        right -= self._total(lambda rows, tables: _gathered(tables, means[rows]))
+        right[:, 0], left, floors, least = (
+            0.0,
+            np.abs(squares - explained.diagonal()),
+            floors**2,
+            _LEAST_RESIDUAL * squares,
+        )
+        # The constant's column is free for the probe: values whose regression leaves just their part in the null space.
+        probe = np.random.default_rng(0).random((self._size, 1)) * with_probe
         if with_probe:
-            probe = np.random.default_rng(0).random((self._size, 1))
-            right, size = np.hstack((right, self._times(probe))), float(self._weights.sum())
-            limits = tuple(map(np.append, limits, (0.0, 0.0, 1e-18 * size, _LEAST_RESIDUAL * size)))  # type: ignore[assignment]
-        values, errors = self._iterate(right, *limits)
+            right[:, :1], left[0], floors[0] = self._times(probe), 0.0, _PROBE_ERROR**2 * squares[0]
+        values, residuals, errors = self._iterate(right, relative, left, floors, least)
         # The products of the fitted values are taken in the form whose error is of second order in that of the solve.
-        explained += (values.T @ (2 * right - self._times(values)))[:width, :width]
-        if with_probe:
-            values[:, width:] -= probe
-        of_first = -self._inverse * self._spread(values)
-        of_first[:, :width] += means
+        explained[1:, 1:] += (values.T @ (right + residuals))[1:, 1:]
+        values[:, :1] -= probe
+
+        def subtract(rows: slice, tables: list[Any]) -> int:
+            means[rows] -= self._means(rows, tables, values)
+            return 0
+
+        self._total(subtract)
         effects = [values[span] for span in self._spans]
-        effects.insert(self.first, of_first)
-        null = [each[:, width] for each in effects] if with_probe else None
-        return DummySolution([each[:, :width] for each in effects], (explained + explained.T) / 2, errors[:width], null)
+        effects.insert(self.first, means)
+        null = [each[:, 0].copy() for each in effects] if with_probe else None
+        for each in effects:
+            each[:, 0] = errors[0] = 0.0
+        return DummySolution(effects, (explained + explained.T) / 2, errors, null)
 
     def _iterate(
-        self, right: Floats, relative: Floats, squares: Floats, floors: Floats, least: Floats
-    ) -> tuple[Floats, Floats]:
-        """Conjugate gradients by ever stronger means. Returns the solutions, and the lengths of their errors."""
+        self, right: Floats, relative: float, squares: Floats, floors: Floats, least: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Conjugate gradients by ever stronger means: the solutions, their residuals and their errors."""
+        residuals = right.copy()
         values, may_form = (
             np.zeros(right.shape),
             self._laplacian is None and np.square(self._work).sum() <= _MOST_PRODUCT,
         )
 
         def goals() -> Floats:
-            return cast(Floats, np.maximum(relative * (squares - dot(values, right)), floors))
+            return cast(Floats, np.maximum(relative**2 * (squares - dot(values, right)), floors))
 
         while True:
             if self._laplacian is not None and self._factor is None and self._steps_for_factor < _IMPLICIT_STEPS:
                 self._factorise()
             may_factor = self._laplacian is not None and self._factor is None and self._steps_for_factor < _MOST_STEPS
             steps = _IMPLICIT_STEPS if may_form else int(self._steps_for_factor) if may_factor else _MOST_STEPS
-            if (errors := self._descend(values, right, steps, goals, least)) is not None:
-                return values, errors
+            if (errors := self._descend(values, residuals, steps, goals, least)) is not None:
+                return values, residuals, errors
             if may_form:
                 self._form()
             elif may_factor:
@@ -196,10 +231,9 @@ class DummyEquations:
             may_form = False
 
     def _descend(
-        self, values: Floats, right: Floats, steps: int, goals: Callable[[], Floats], least: Floats
+        self, values: Floats, residuals: Floats, steps: int, goals: Callable[[], Floats], least: Floats
     ) -> Floats | None:
-        """Improve `values` in place, and return the lengths of their errors if those meet the `goals`."""
-        residuals = right - self._times(values) if values.any() else right.copy()
+        """Improve `values` and `residuals` in place, and return their errors if those meet the `goals`."""
         directions = self._preconditioned(residuals)
         energies, longest = dot(residuals, directions), np.ones(len(least))
         errors, is_open, wanted = np.abs(energies), energies > 0, goals()
@@ -247,6 +281,20 @@ def _table(pair: Sequence[tuple[Indices, int]], weights: Floats | None) -> Any:
         return np.bincount(joint, weights, height * width).astype(np.float64, copy=False).reshape(height, width)
     places = first.astype(np.int32, copy=False), second.astype(np.int32, copy=False)
     return coo_array((np.ones(len(first)) if weights is None else weights, places), shape=(height, width)).tocsr()
+
+
+def _rows(table: Any, rows: slice) -> Any:
+    """A view."""
+    if isinstance(table, np.ndarray):
+        return table[rows]
+    starts = table.indptr[rows.start : rows.stop + 1]
+    span = slice(starts[0], starts[-1])
+    return type(table)((table.data[span], table.indices[span], starts - starts[0]), (len(starts) - 1, table.shape[1]))
+
+
+def _gathered(tables: list[Any], values: Floats) -> Floats:
+    """For each level of the other effects, the weighted sum of the first one's values over its cells."""
+    return np.concatenate([table.T @ values for table in tables])
 
 
 def _entries_by_row(table: Any) -> Any:
