@@ -6,7 +6,7 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize("cases", ["nist", "r", "pitfalls", "files", "questions", "effects"])
+@pytest.mark.parametrize("cases", ["nist", "r", "pitfalls", "files", "questions", "effects", "selection"])
 def test_reference_cases(shared, cases):
     command = [sys.executable, shared / "run-cases", shared / "cases" / f"{cases}.json"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -10,17 +10,21 @@ from suora.errors import SuoraError, SuoraWarning
 if TYPE_CHECKING:
     from suora.data.files import read
     from suora.estimators import LinearRegression
+    from suora.estimators.penalised import ElasticNet, ElasticNetCV, Lasso, LassoCV, Ridge, RidgeCV
     from suora.fitting.accumulator import Accumulator
+    from suora.fitting.comparison import compare
     from suora.fitting.fit import Fit, fit, load
     from suora.fitting.groups import fit_groups
     from suora.fitting.rolling import fit_rolling
+    from suora.fitting.selection import select
+    from suora.fitting.validation import cross_validate
     from suora.inference.prediction import Scores, score
     from suora.teaching.degree_plot import plot_degree_curve
     from suora.teaching.degrees import degree_curve
     from suora.teaching.guess import Guess, guess
     from suora.teaching.methods import compare_methods
-    from suora.views.comparison import compare
 
+_PENALISED = ("ElasticNet", "ElasticNetCV", "Lasso", "LassoCV", "Ridge", "RidgeCV")
 # Each name loads its module on first use, so that a program pays only for what it calls.
 _HOMES = {
     "Accumulator": "fitting.accumulator",
@@ -28,7 +32,10 @@ _HOMES = {
     "Guess": "teaching.guess",
     "LinearRegression": "estimators",
     "Scores": "inference.prediction",
-    "compare": "views.comparison",
+    "compare": "fitting.comparison",
+    "cross_validate": "fitting.validation",
+    "select": "fitting.selection",
+    **dict.fromkeys(_PENALISED, "estimators.penalised"),
     "compare_methods": "teaching.methods",
     "degree_curve": "teaching.degrees",
     "fit": "fitting.fit",
@@ -43,14 +50,21 @@ _HOMES = {
 
 __all__ = [
     "Accumulator",
+    "ElasticNet",
+    "ElasticNetCV",
     "Fit",
     "Guess",
+    "Lasso",
+    "LassoCV",
     "LinearRegression",
+    "Ridge",
+    "RidgeCV",
     "Scores",
     "SuoraError",
     "SuoraWarning",
     "compare",
     "compare_methods",
+    "cross_validate",
     "degree_curve",
     "fit",
     "fit_groups",
@@ -60,11 +74,12 @@ __all__ = [
     "plot_degree_curve",
     "read",
     "score",
+    "select",
 ]
 
 
 if find_spec("sklearn") is None:  # `import *` and `help` must work without the extra
-    __all__.remove("LinearRegression")
+    __all__[:] = [name for name in __all__ if name not in ("LinearRegression", *_PENALISED)]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,18 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Exit, Option, Typer
 
 import suora
-from suora.cli.options import FORMULA_HELP, Data, Fitting, Reading, whole_formula, with_option_groups
+from suora.cli.options import (
+    FORMULA_HELP,
+    Choosing,
+    Data,
+    Fitting,
+    Folds,
+    Reading,
+    Seed,
+    folds_of,
+    whole_formula,
+    with_option_groups,
+)
 from suora.cli.outputs import STANDARD_OUTPUT, Outputs, as_json, require_csv, require_safe_outputs, tables_as_json
 from suora.cli.questions import ModelQuestions, RowQuestions, answers_text, table_text
 from suora.cli.terminal import progress_bar, show
@@ -80,7 +91,8 @@ def fit_command(
         float | None,
         Option(metavar="FRACTION", help="Keep this share of the rows out of the fit, and score it on them."),
     ] = None,
-    seed: Annotated[int, Option(metavar="N", min=0, help="Chooses the rows of --holdout.")] = 0,
+    folds: Folds = None,
+    seed: Seed = 0,
     fitting: Fitting,
     reading: Reading,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Fit on this Dask cluster.")] = None,
@@ -89,12 +101,12 @@ def fit_command(
 
     Without a formula, list the columns and suggest one.
     """
-    if formula is None and (json or asked or of_rows or of_rows.by or files.paths() or holdout is not None):
+    if formula is None and (json or asked or of_rows or of_rows.by or files.paths() or folds or holdout is not None):
         raise BadParameter('there is nothing to fit without one, such as "y ~ x".', param_hint="FORMULA")
     if of_rows.original_scale and not (of_rows.means or files.plot_kind in ("means", "effects")):
         raise BadParameter("it needs --means, or --plot-kind means or effects.", param_hint="--original-scale")
     is_grouped = bool(of_rows.by and not of_rows)
-    if is_grouped and (asked or files.paths() or holdout is not None):
+    if is_grouped and (asked or files.paths() or folds or holdout is not None):
         raise BadParameter(
             "a fit of each group gives only its tables. Choose one group with --where.", param_hint="--by"
         )
@@ -112,6 +124,9 @@ def fit_command(
         fit, scores = _fit(formula, rows, holdout, seed, fitting)
         tables, notes = asked.answers(fit)
         tables |= of_rows.answers(fit, source)
+        if folds:
+            table = suora.cross_validate(formula, source, folds=folds_of(folds), seed=seed, **fitting.keywords())
+            tables["cross_validation"] = table.to_dict(as_series=False)
         drawn = fit
         if scores and files.need_rows:
             warn("The report, the plot and the observations show a fit on all the rows, the held-out ones included.")
@@ -169,7 +184,7 @@ def _fit(
 ) -> "tuple[suora.Fit, dict[str, suora.Scores]]":
     if holdout is None:
         return suora.fit(formula, rows, **fitting.keywords()), {}
-    from suora.fitting.holdout import fit_holdout
+    from suora.fitting.validation import fit_holdout
 
     fit, train, validation = fit_holdout(formula, rows, holdout, seed, **fitting.keywords())
     return fit, {"train": train, "validation": validation}
@@ -275,6 +290,8 @@ def compare_command(
     labels: Annotated[
         list[str] | None, Option("--label", "--labels", metavar="TERM=TEXT", help="Show a term under another name.")
     ] = None,
+    folds: Folds = None,
+    seed: Seed = 0,
     json: Json = False,
     fitting: Fitting,
     reading: Reading,
@@ -285,7 +302,9 @@ def compare_command(
         raise BadParameter("write it as TERM=TEXT, as in wt=Weight.", param_hint="--label")
     with progress_bar():
         fits = [suora.fit(formula, source, **fitting.keywords()) for formula in formulas]
-    table = suora.compare(fits, keep=keep, drop=drop, labels=dict(each.rpartition("=")[::2] for each in labels or ()))
+        ranking: dict[str, Any] = {"data": source, "folds": folds_of(folds), "seed": seed} if folds else {}
+        renamed = dict(each.rpartition("=")[::2] for each in labels or ())
+        table = suora.compare(fits, keep=keep, drop=drop, labels=renamed, **ranking)
     if not json:
         show(
             {"text": table.__repr__, "markdown": table.to_markdown, "latex": table.to_latex, "html": table.to_html}[
@@ -302,6 +321,37 @@ def compare_command(
         "overview": {**table.overview().to_dict(as_series=False), "formula": formulas},
     }
     show(tables_as_json(tables, table.notes))
+
+
+@app.command(
+    "select",
+    epilog=_examples(
+        'select wine.csv "quality ~ ." --plot path.png --save model.json',
+        'select cars.csv "mpg ~ ." --method subsets --criterion bic',
+    ),
+)
+@with_option_groups
+def select_command(
+    data: Data,
+    formula: Annotated[str, Argument(metavar="FORMULA", help=FORMULA_HELP, callback=whole_formula)],
+    *,
+    choosing: Choosing,
+    json: Json = False,
+    plot: Annotated[str | None, Option(metavar="IMAGE", help="Draw the errors and the coefficients' paths.")] = None,
+    save: Annotated[str | None, Option(metavar="MODEL", help="Save the chosen model as JSON.")] = None,
+    reading: Reading,
+) -> None:
+    """Choose a penalty, or a subset of the terms, and print the chosen fit."""
+    files = Outputs(save=save, plot=plot)
+    source = _open(data, reading, files.paths())
+    with progress_bar():
+        chosen = suora.select(formula, source, **choosing.keywords())
+    if plot:
+        files.write_plot(chosen.plot())
+    if save:
+        chosen.best.save(save)
+    table = {**chosen.columns, "chosen": [row == chosen.chosen for row in range(len(chosen.columns["n_terms"]))]}
+    show(as_json(chosen.best, {}, {"selection": table}, []) if json else chosen)
 
 
 @app.command("check", epilog=_examples('check examples/coffee.csv "backspaces ~ coffee"'))

@@ -18,6 +18,16 @@ Data = Annotated[
         metavar="DATA", help="A CSV, TSV, text, .gz, Parquet or xlsx file; a glob in quotes; or - for standard input."
     ),
 ]
+Folds = Annotated[
+    str | None,
+    Option(metavar="N", help="Cross-validate on this many folds, or by holding out each group of this column."),
+]
+Seed = Annotated[int, Option(metavar="N", min=0, help="Chooses the rows that are held out.")]
+_Standardize = Annotated[
+    bool | None,
+    Option("--standardize/--no-standardize", help="Whether penalties act per standard deviation of each term."),
+]
+_Positive = Annotated[bool, Option("--positive", help="Hold the slopes non-negative.")]
 _MOST_EXCLUDED = 1_000_000
 FORMULA_HELP = 'The response, ~, then the terms, in quotes: "y ~ a + b".'
 
@@ -32,9 +42,13 @@ def whole_formula(formula: str | None) -> str | None:
     return formula
 
 
+def folds_of(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else text
+
+
 @dataclass(frozen=True)
-class Fitting:
-    """The keywords of `suora.fit`."""
+class Rows:
+    """The keywords that weight and choose rows."""
 
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help='Precision weights: a column, or an expression such as "1/x^2".')
@@ -43,6 +57,45 @@ class Fitting:
     where: Annotated[str | None, Option(metavar="CONDITION", help='Fit only these rows, such as "year >= 2000".')] = (
         None
     )
+
+
+@dataclass(frozen=True)
+class Choosing(Rows):
+    """The keywords of `suora.select`."""
+
+    method: Annotated[
+        Literal["lasso", "ridge", "elastic-net", "subsets", "forward", "backward"] | None,
+        Option(metavar="NAME", help="lasso, unless this says ridge, elastic-net, subsets, forward or backward."),
+    ] = None
+    folds: Folds = None
+    seed: Seed = 0
+    criterion: Annotated[
+        Literal["cv", "aic", "bic"] | None, Option(metavar="NAME", help="For a choice of terms: cv, aic or bic.")
+    ] = None
+    rule: Annotated[
+        Literal["min", "1se"] | None,
+        Option(metavar="NAME", help="min, or 1se for the simplest model that is about as good."),
+    ] = None
+    penalties: Annotated[str | None, Option(metavar="NUMBERS", help="Those to try, such as 1,0.1,0.01.")] = None
+    l1_ratio: Annotated[
+        float | None, Option(metavar="SHARE", help="The lasso's share of an elastic net; 0.5 unless given.")
+    ] = None
+    standardize: _Standardize = None
+    positive: _Positive = False
+
+    def keywords(self) -> dict[str, Any]:
+        given = _given(self)
+        if self.folds:
+            given["folds"] = folds_of(self.folds)
+        if self.penalties:
+            given["penalties"] = self.penalties.split(",")
+        return given
+
+
+@dataclass(frozen=True)
+class Fitting(Rows):
+    """The keywords of `suora.fit`."""
+
     vcov: Annotated[
         Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC"] | None,
         Option(
@@ -60,7 +113,15 @@ class Fitting:
     ridge: Annotated[
         float | None, Option(metavar="ALPHA", help="Add ALPHA times the sum of the squared slopes to the SSE.")
     ] = None
-    positive: Annotated[bool, Option("--positive", help="Hold the slopes non-negative.")] = False
+    lasso: Annotated[
+        float | None, Option(metavar="ALPHA", help="Penalise the slopes' sizes, which sets some to 0.")
+    ] = None
+    standardize: _Standardize = None
+    positive: _Positive = False
+    constraints: Annotated[
+        list[str] | None,
+        Option("--constraints", metavar="TEXT", help='Equations and bounds, such as "a + b = 1, a >= 0".'),
+    ] = None
 
     def keywords(self) -> dict[str, Any]:
         given = _given(self)
@@ -130,7 +191,7 @@ def _lines(text: str) -> Iterator[str]:
         yield from (f"{span[1] or ''}{line}" for line in lines)
 
 
-def _given(options: Fitting | Reading) -> dict[str, Any]:
+def _given(options: Rows | Reading) -> dict[str, Any]:
     """The options that the user set, so that each default has one home: the library."""
     return {name: value for name, value in vars(options).items() if value is not None}
 

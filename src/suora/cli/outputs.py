@@ -72,14 +72,16 @@ class Outputs:
     def need_rows(self) -> bool:
         return bool(self.report or self.plot or self.observations)
 
+    def write_plot(self, figure: Any) -> None:
+        with whole_file(path := str(self.plot)) as handle:
+            figure.savefig(handle, format=_image_format(path), dpi=150)
+
     def draw(self, fit: "Fit", data: Any, plot_keywords: Mapping[str, Any]) -> None:
         """Write the report, the plot and the observations, given the rows that were fitted."""
         # The plot is first, as it alone can refuse a model, and then nothing is written.
         if self.plot:
             interval = {"interval": self.plot_interval} if self.plot_interval else {}
-            figure = fit.plot(data, kind=self.plot_kind, **interval, **plot_keywords)
-            with whole_file(self.plot) as handle:
-                figure.savefig(handle, format=_image_format(self.plot), dpi=150)
+            self.write_plot(fit.plot(data, kind=self.plot_kind, **interval, **plot_keywords))
         if self.report:
             fit.report(data, self.report)
         if self.observations:

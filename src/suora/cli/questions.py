@@ -16,6 +16,7 @@ _TITLES = {
     "anova": "Analysis of variance",
     "estimates": "Estimates",
     "test": "Test",
+    "cross_validation": "Cross-validation",
     "fixed_effects": "Fixed effects",
     "means": "Estimated marginal means",
     "pairwise": "Pairwise comparisons",
@@ -24,6 +25,7 @@ _TITLES = {
 _HEADINGS = {
     **{"estimate": "Estimate", "std_error": "Std. error", "t_value": "t", "p_value": "p", "f_value": "F"},
     **{"conf_low": "95% low", "conf_high": "95% high", "sum_sq": "Sum of squares", "r2": "R-squared"},
+    **{"sse": "SSE", "rmse": "RMSE", "mae": "MAE"},
 }
 
 

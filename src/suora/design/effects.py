@@ -235,6 +235,11 @@ class AbsorbedMatrix(FormulaMatrix):
             values.take(codes[span], axis=0) for values, codes in zip(self._effects.values, self.codes, strict=True)
         )
 
+    def subset(self, rows: Indices) -> Self:
+        part = super().subset(rows)
+        part.codes, part._plain = [codes[rows] for codes in self.codes], self._plain.subset(rows)
+        return part
+
     def block(self, span: slice, exact: bool = False) -> Block:
         is_exact = exact or self._effects.is_exact
         plain = self._plain.block(span, is_exact)

@@ -188,22 +188,22 @@ class SparseArrayMatrix(ArrayMatrix):
         return np.flatnonzero(self.basis.shifts.centres[: self.arrays.x.shape[1]])
 
     @cached_property
-    def _is_dense(self) -> bool:
+    def is_dense(self) -> bool:
         n, p = self.arrays.x.shape
         return bool(p <= _WIDEST_DENSE or self.arrays.x.nnz + n * len(self._shifted) >= _DENSE_SHARE * n * p)
 
     def block_rows(self, width: int = 0) -> int:
         """Work that only combines the columns holds no number for each of them."""
-        is_narrow = width >= self.n_dense and not self._is_dense
+        is_narrow = width >= self.n_dense and not self.is_dense
         return super().block_rows(width - self.n_dense + _TYPICAL_FILL if is_narrow else width)
 
     def gram_rows(self, splits: int = 0) -> int:
-        return super().gram_rows(splits) if self._is_dense else _LONGEST_SPLIT_BLOCK if splits else _LONGEST_BLOCK
+        return super().gram_rows(splits) if self.is_dense else _LONGEST_SPLIT_BLOCK if splits else _LONGEST_BLOCK
 
     def block(self, span: slice, exact: bool = False) -> Block:
         shifts, x, y = self.basis.shifts, self._taken(self.arrays.x, span), self.arrays.y
         (n_rows, p), y = x.shape, None if y is None else y[self._rows(span)]
-        if self._is_dense:
+        if self.is_dense:
             return Block(shifted_block(x.toarray(), y, None, shifts, exact))
         own = Shifts(shifts.centres[p:], shifts.units[p:], shifts.rounding[p:], None, shifts.is_scaled)
         others = shifted_block(np.empty((n_rows, 0)), y, None, own, exact)
@@ -233,7 +233,7 @@ class SparseArrayMatrix(ArrayMatrix):
         return np.bincount(x.indices[~is_whole(x.data[:, None], rounding)], minlength=x.shape[1]) > 0
 
     def cross_products(self, splits: int) -> tuple[Real, Floats]:
-        if splits or self._is_dense or not self.n_rows:
+        if splits or self.is_dense or not self.n_rows:
             return super().cross_products(splits)
 
         def of_block(span: slice) -> Sums:
@@ -245,7 +245,7 @@ class SparseArrayMatrix(ArrayMatrix):
         return gram, (8 * ROUNDOFF + cholesky_error(len(gram))) * gram.diagonal() + ROUNDOFF * errors
 
     def summation_error(self, length: int, run: int = 0) -> float:
-        return super().summation_error(length, run) if self._is_dense else ROUNDOFF * (8 + math.sqrt(length))
+        return super().summation_error(length, run) if self.is_dense else ROUNDOFF * (8 + math.sqrt(length))
 
 
 def _with_stored_columns(x: Any, columns: Indices) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -164,6 +164,12 @@ class FormulaMatrix(DesignMatrix):
 
     def inexact_inputs(self) -> Mask:
         return np.array(list(map(self.evaluator.is_inexact, self.spec.inputs)))
+
+    def subset(self, rows: Indices) -> Self:
+        part = super().subset(rows)
+        part.evaluator = replace(self.evaluator, kept=part.kept)
+        vars(part).pop("effect_levels", None)
+        return part
 
     def levels_of(self, columns: tuple[str, ...]) -> tuple[Keys, Indices]:
         """The combinations of some columns' levels, and each row's place among them."""

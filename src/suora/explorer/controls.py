@@ -8,7 +8,7 @@ import marimo as mo
 
 from suora.data.files.reader import sheet_names
 from suora.explorer import collinearity, page
-from suora.explorer.degrees import MOST_DEGREES
+from suora.explorer.degrees import MOST_DEGREES, MOST_PENALTY
 from suora.explorer.line import LineLesson
 from suora.explorer.points import SHAPES, Points, coffee, drawn, shape
 from suora.explorer.tables import AUTOMATIC, READING, NumericColumns, uploaded
@@ -165,6 +165,10 @@ def _slider(label: str, dial: Dial, value: float, is_free: bool = False) -> Slid
 
 def degree_slider() -> mo.ui.anywidget:
     return mo.ui.anywidget(_slider("Degree", Dial(1, MOST_DEGREES), 1))
+
+
+def penalty_slider() -> mo.ui.anywidget:
+    return mo.ui.anywidget(_slider("Penalty", Dial(0, MOST_PENALTY), 0))
 
 
 def collinearity_slider() -> mo.ui.anywidget:

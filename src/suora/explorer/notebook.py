@@ -124,7 +124,8 @@ def _():
 
     A polynomial of higher degree bends more, so its error on the points it was fitted to, the training error, can
     only fall. The validation error is the fair test: leave each point out in turn, fit the rest, and predict it.
-    When that error rises again, the curve has begun to follow the noise.
+    When that error rises again, the curve has begun to follow the noise. A penalty on large coefficients, a ridge,
+    calms it: 0 is none, and each step is ten times the one before.
     """)
     return
 
@@ -132,8 +133,9 @@ def _():
 @app.cell
 def _():
     degree = controls.degree_slider()
-    mo.vstack([degree])
-    return (degree,)
+    penalty = controls.penalty_slider()
+    controls.side_by_side(degree, penalty, mo.Html(""))
+    return degree, penalty
 
 
 @app.cell
@@ -144,8 +146,8 @@ def _(points):
 
 
 @app.cell
-def _(curves, degree):
-    curves.at(int(degree.number))
+def _(curves, degree, penalty):
+    curves.at(int(degree.number), int(penalty.number))
     return
 
 

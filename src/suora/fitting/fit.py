@@ -19,10 +19,11 @@ from suora.fitting.options import DEFAULTS, METHODS, Options, checked_options, r
 from suora.fitting.passes import Passes, only_solution, require_fittable, solutions_of, solutions_of_moments
 from suora.inference.prediction import Scores, interval_of, predict, predict_interval, residuals_of, score_source
 from suora.inference.results import Results
+from suora.numerics.basis import Submodel
 from suora.numerics.design_matrix import AnotherPass
 from suora.numerics.double_double import Floats
 from suora.numerics.moments import Moments
-from suora.numerics.solution import Method, Solution
+from suora.numerics.solution import CHOSEN, Method, Solution
 from suora.wording import keyword
 
 if TYPE_CHECKING:
@@ -245,9 +246,11 @@ class Fit(Results):
         if self.names and not self.solution.is_projection:
             raise SuoraError("This fit has no standard errors to replace. Its notes say why.")
         method = self.method if self.method in METHODS else "auto"
-        options = checked_options(
-            None, None, vcov, lags, cluster, method, positive=self.solution.method is Method.POSITIVE
-        )
+        if self.vcov == CHOSEN.label:
+            raise SuoraError(
+                "These terms were chosen from the same rows, so no standard errors hold. Fit them to new rows."
+            )
+        options = checked_options(None, None, vcov, lags, cluster, method, **self.penalty)
         given = roles_of(weights, counts, cluster)
         if self.first_stage and self.formula:  # the design lacks the instruments
             data = list(data) if isinstance(data, Iterator) else data
@@ -313,7 +316,12 @@ class Fit(Results):
 
 
 def build_fit(
-    design: Design, solution: Solution, source: Source, notes: Iterable[str], working: Mapping[str, float] | None = None
+    design: Design,
+    solution: Solution,
+    source: Source,
+    notes: Iterable[str],
+    working: Mapping[str, float] | None = None,
+    options: Options = DEFAULTS,
 ) -> Fit:
     """`notes` are on the solution, and follow those on the reading and on the rows. None of them has warned yet."""
     notes = (*source.notes, *data_notes(design, solution.counts), *notes)
@@ -325,7 +333,9 @@ def build_fit(
         design.conventions = source.conventions
     if solution.counts.absorbed.rank:
         solution = replace(solution, absorbed_length=cast("AbsorbedDesign", design).absorbed_length)
-    return Fit(design, solution, tuple(notes), source.roles, source.kind, working or {})
+    return Fit(
+        design, solution, tuple(notes), source.roles, source.kind, working or {}, penalty=options.penalty_keywords
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
@@ -351,7 +361,10 @@ def fit(
     exclude: Any = None,
     method: str = "auto",
     ridge: float = 0.0,
+    lasso: float = 0.0,
+    standardize: bool = False,
     positive: bool = False,
+    constraints: str | Sequence[str] | None = None,
 ) -> Fit:
     """Fit by least squares: `fit("y ~ a + b", data)` or `fit(X, y)`.
 
@@ -359,10 +372,13 @@ def fit(
     weights and `counts` frequencies, each a column's name or one value a row; weights may be an
     expression, such as "1 / x^2". `where` fits only the rows that meet a condition. `vcov` is "classical", "HC0" to
     "HC3", or "HAC" with `lags`; `cluster` gives one or two groupings instead. `method` names a textbook route.
-    `ridge` penalises the squared slopes, and `positive` holds them non-negative. `exclude` leaves out rows, named
-    as `check` names them: a file's lines, pandas labels, or else positions.
+    `ridge` penalises the squared slopes and `lasso` their sizes, per standard deviation of each term if `standardize`.
+    `positive` holds them non-negative, and `constraints` are such as "a + b = 1, a >= 0". `exclude` leaves out rows,
+    named as `check` names them: a file's lines, pandas labels, or else positions.
     """
-    options = checked_options(weights, counts, vcov, lags, cluster, method, ridge, positive, exclude, where)
+    options = checked_options(
+        weights, counts, vcov, lags, cluster, method, ridge, positive, exclude, where, lasso, standardize, constraints
+    )
     source, design = open_model(formula if X is None else X, data if y is None else y, intercept, options.roles)
     fitted = fit_source(source, design, options)
     announce(fitted.notes)
@@ -370,7 +386,12 @@ def fit(
 
 
 def open_model(first: Any, second: Any, intercept: bool, roles: Roles) -> tuple[Source, Design]:
-    """A formula and its data, or X and y."""
+    """A formula and its data, or X and y, with any means and knots learned."""
+    source, design = open_rows(first, second, intercept, roles)
+    return source, design.standardised(source)
+
+
+def open_rows(first: Any, second: Any, intercept: bool, roles: Roles) -> tuple[Source, Design]:
     if first is None or second is None:
         raise SuoraError('Give a formula and data, as in fit("y ~ x", "data.csv"), or two arrays, as in fit(X, y).')
     if not isinstance(first, str):
@@ -379,8 +400,7 @@ def open_model(first: Any, second: Any, intercept: bool, roles: Roles) -> tuple[
         raise SuoraError('intercept=False is for arrays. In a formula, write "y ~ 0 + x" instead.')
     from suora.design.formula import open_formula
 
-    source, design = open_formula(first, second, roles)
-    return source, design.standardised(source)
+    return open_formula(first, second, roles)
 
 
 @np.errstate(all="ignore")
@@ -412,11 +432,14 @@ def fit_source(source: Source, design: Design, options: Options) -> Fit:
     if is_robust and passes.moments is not None and reference.r is not None and design.n_columns:
         from suora.fitting.robust import robust_covariance
 
+        moments = passes.moments
+        if reference.method is Method.CONSTRAINED:
+            moments = replace(moments, basis=Submodel(design, lambda norms, unused: reference.change))
         covariance, more = robust_covariance(
-            passes.moments, passes, reference, design.n_dense, design.names, options, source.roles.clusters
+            moments, passes, reference, design.n_dense, design.names, options, source.roles.clusters
         )
         solution, notes = replace(solution, covariance=covariance), (*notes, *more)
-    return build_fit(design, solution, source, notes, working)
+    return build_fit(design, solution, source, notes, working, options)
 
 
 @np.errstate(all="ignore")
@@ -433,7 +456,7 @@ def fit_moments(moments: Moments, source: Source, options: Options = DEFAULTS) -
     if design.formula and design.formula.structural:
         return _instrumented_fit(moments, None, source, options)
     design, solution = cast(Design, moments.basis), only_solution(solutions_of_moments(moments, None, options))
-    return build_fit(design, solution, source, solution_notes(design, solution, options))
+    return build_fit(design, solution, source, solution_notes(design, solution, options), options=options)
 
 
 def _instrumented_fit(moments: Moments, another_pass: AnotherPass | None, source: Source, options: Options) -> Fit:

@@ -18,7 +18,7 @@ from suora.errors import Caution, SuoraError
 from suora.fitting.notes import solution_notes
 from suora.fitting.options import Options
 from suora.fitting.robust import robust_covariance
-from suora.fitting.submodels import Subfit, composed
+from suora.fitting.submodels import Subfit
 from suora.formula.tree import Arithmetic, Constant, Expression, Formula, Name, Poly, Text
 from suora.inference.hat_matrix import HatMatrix
 from suora.inference.hypotheses import f_test
@@ -33,7 +33,7 @@ from suora.numerics.moments import Moments
 from suora.numerics.normal_equations import STANDARD, WANTED_DIGITS, NormalEquations, Verdicts, digits_of
 from suora.numerics.precision import extended, factored, is_small_problem
 from suora.numerics.solution import CLASSICAL, Covariance, Method, Solution
-from suora.numerics.sparse import SparseMatrix
+from suora.numerics.sparse import SparseMatrix, composed
 from suora.wording import counted, listed
 
 _SMALL_DIGITS = 12  # sought where more precision costs next to nothing
@@ -227,6 +227,7 @@ class _SecondStage:
         return replace(
             found,
             method=Method.TWO_STAGE,
+            coef=np.where(ordinary.kept, found.coef, np.nan),
             digits=digits,
             residual_length=residual,
             model_length=model,

@@ -53,7 +53,7 @@ def data_notes(design: Design, counts: RowCounts) -> Iterator[str]:
 
 def solution_notes(design: Design, solution: Solution, options: Options) -> Iterator[str]:
     """On how the coefficients were found, and on aliased terms, undefined figures and lost digits."""
-    is_constrained = options.ridge or options.positive
+    is_constrained = bool(options.penalty_keywords)
     if solution.method is Method.ITERATIVE and design.n_columns <= solution.counts.n:
         yield from _iteration_notes(design, solution)
     elif solution.r is None and not is_constrained:
@@ -80,7 +80,7 @@ def solution_notes(design: Design, solution: Solution, options: Options) -> Iter
                 "The fit is exact: the residuals are no larger than the rounding of the data. "
                 "The SSE is given as 0, and t, F and the likelihood are undefined."
             )
-        if solution.rank == solution.spans_constant:
+        if solution.rank == solution.spans_constant and solution.method is not Method.CONSTRAINED:
             yield (
                 f"The model holds only {'fixed effects' if design.effect_sizes else 'a constant'}, so it has no F test."
             )
@@ -89,7 +89,9 @@ def solution_notes(design: Design, solution: Solution, options: Options) -> Iter
             f"The coefficients can be vouched for to only {solution.digits:g} digits, as the terms are close to "
             "collinear. Drop or combine the terms that overlap."
         )
-    for term, weights in solution.near_relations().items() if solution.method is not Method.TWO_STAGE else ():
+    for term, weights in (
+        solution.near_relations().items() if solution.method not in (Method.TWO_STAGE, Method.CONSTRAINED) else ()
+    ):
         # High powers always lean on lower ones, and the shifted basis has already dealt with that.
         # A level nearly follows from the others if the reference is rare, which is no reason to leave it out.
         if weights and design.columns[term].degree < 2 and not design.columns[term].levels:
@@ -138,11 +140,18 @@ def _slopes_of_zero(design: Design, solution: Solution) -> list[str]:
 
 
 def _constraint_notes(design: Design, solution: Solution, options: Options) -> Iterator[str]:
-    if options.ridge:
+    if options.is_penalised:
+        sizes = [f"{name} of {size:g}" for name, size in (("lasso", options.lasso), ("ridge", options.ridge)) if size]
+        slopes = "the slopes, per standard deviation of their terms," if options.standardize else "the slopes"
         yield (
-            f"A ridge of {options.ridge:g} shrinks the slopes towards 0. The estimates are biased, so they have no "
-            "standard errors or tests."
+            f"A {' and a '.join(sizes)} shrink{'s' * (len(sizes) == 1)} {slopes} towards 0. "
+            "The estimates are biased, so they have no standard errors or tests."
         )
+        if options.lasso:
+            n_slopes = design.n_columns - design.has_intercept
+            yield (
+                f"{n_slopes - len(_slopes_of_zero(design, solution)):,} of the {counted(n_slopes, 'slope')} are not 0."
+            )
         if math.isnan(n_parameters(solution)):
             yield "The iteration does not give the effective degrees of freedom, so sigma, AIC and BIC are undefined."
     if options.positive:
@@ -150,6 +159,17 @@ def _constraint_notes(design: Design, solution: Solution, options: Options) -> I
         note = f"The slopes are held non-negative, which keeps {listed(held) if held else 'none of them'} at 0."
         if solution.r is not None:
             note += " Standard errors are those of the terms left free, as if these had been chosen beforehand."
-        elif not options.ridge:
+        elif not options.is_penalised:
             note += " With more terms than rows, other slopes may fit as well, and there are no standard errors."
+        yield note
+    if options.constraints:
+        texts = [each.text for each in options.penalty(design).constraints]
+        binding = list(dict.fromkeys(texts[place] for place in solution.binding))
+        note = (
+            f"These constraints hold as equations: {listed(binding)}."
+            if binding
+            else f"The fit meets {listed(list(dict.fromkeys(texts)))} by itself."
+        )
+        if binding and solution.r is not None:
+            note += " Standard errors and degrees of freedom are those of a fit with these equations, and there is no F test."
         yield note

@@ -1,7 +1,8 @@
 """From a source to its solutions: the first pass, which learns the design, the further ones, and the solver."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -25,6 +26,8 @@ from suora.wording import keyword, shown
 if TYPE_CHECKING:
     from suora.design.effects import AbsorbedDesign
     from suora.design.table_matrix import FormulaMatrix
+    from suora.fitting.folds import Folds
+    from suora.numerics.solvers.penalties import Penalty
 
 Result = TypeVar("Result")
 
@@ -41,13 +44,19 @@ _MOST_CONSTRAINED = 200_000_000  # values that the non-negative solver may hold
 class Passes:
     """The rows of a fit, as an `AnotherPass`. `moments` is None for arrays too wide to have any."""
 
-    def __init__(self, source: Source, design: Design) -> None:
+    def __init__(self, source: Source, design: Design, folds: "Folds | None" = None) -> None:
+        """With `folds`, the first pass is theirs."""
         self.source, self.matrix = source, None  # while there is only one batch, later passes need not read it again
         self.moments: Moments | None
         if isinstance(source, ArraySource):
             self.matrix = matrix = design.learn(source.arrays)
             self.design = cast(Design, matrix.basis)
-            self.moments = None if self._is_too_wide(source.arrays.x) else _checked(matrix.moments(), matrix)
+            self.moments = None
+            if not self._is_too_wide(source.arrays.x):
+                self.moments = _checked(matrix.moments() if folds is None else folds.moments(matrix), matrix)
+        elif folds is not None:
+            self.moments = Source.total(source, partial(self._fold_moments, design, folds, itertools.count()))
+            self.design = cast(Design, self.moments.basis)
         else:
             is_foreseen = source.is_slow_to_read and not design.has_bar
             self._splits, self._n_batches = None if is_foreseen else 0, 0
@@ -86,6 +95,25 @@ class Passes:
             self._splits = 1
         return matrix.moments(self._splits) if self._splits else moments
 
+    @np.errstate(all="ignore")
+    def _fold_moments(self, design: Design, folds: "Folds", numbers: Iterator[int], batch: Any) -> Moments:
+        """Rows get their folds in order, so they come to this process."""
+        matrix = design.learn(batch)
+        self.matrix = None if next(numbers) else matrix
+        return _checked(folds.moments(matrix, 0 if self.source.repeatable else ONE_PASS_SPLITS), matrix)
+
+    @property
+    def is_by_rows(self) -> bool:
+        """Whether there are too many terms to solve from moments."""
+        moments = self.moments
+        return moments is None or (
+            self.source.repeatable and self.design.n_columns > moments.counts.n and moments.bias is None
+        )
+
+    def matrices(self) -> Iterator[DesignMatrix]:
+        """In order, in this process."""
+        return map(self.design.matrix, self.source.batches()) if self.matrix is None else iter([self.matrix])
+
     def total(self, function: Callable[..., Result], *arguments: Any) -> Result:
         if self.matrix is not None:
             return function(self.matrix, *arguments)
@@ -96,8 +124,7 @@ class Passes:
 
     def whole_matrix(self) -> WholeMatrix:
         """Every row in memory at once."""
-        matrices = list(map(self.design.matrix, self.source.batches())) if self.matrix is None else [self.matrix]
-        return WholeMatrix.of(matrices, self.design.has_intercept, self.design.n_columns)
+        return WholeMatrix.of(list(self.matrices()), self.design.has_intercept, self.design.n_columns)
 
 
 @np.errstate(all="ignore")
@@ -180,9 +207,13 @@ def verdicts_of_batches(moments: Moments) -> Verdicts:
 
 
 def require_fittable(moments: Moments) -> None:
-    if not moments.counts.n_rows:
-        raise SuoraError(_why_no_rows(moments.counts))
+    require_any_row(moments.counts)
     cast(Design, moments.basis).require_fittable(moments.counts.n)
+
+
+def require_any_row(counts: RowCounts) -> None:
+    if not counts.n_rows:
+        raise SuoraError(_why_no_rows(counts))
 
 
 def _why_no_rows(counts: RowCounts) -> str:
@@ -200,23 +231,23 @@ def _why_no_rows(counts: RowCounts) -> str:
 
 def solutions_of(passes: Passes, options: Options) -> list[Solution]:
     """One for each response."""
-    moments = passes.moments
-    if moments is None or (
-        passes.source.repeatable and passes.design.n_columns > moments.counts.n and moments.bias is None
-    ):
-        return _solutions_of_rows(passes.whole_matrix(), options)
-    return solutions_of_moments(moments, passes if passes.source.repeatable else None, options)
+    if passes.is_by_rows and options.constraints and passes.moments is None:
+        if passes.matrix is None or passes.design.n_columns > MOST_SPARSE_TERMS:
+            raise SuoraError(f"{keyword('constraints')} takes at most {MOST_SPARSE_TERMS:,} terms here. Use fewer.")
+        passes.moments = _checked(passes.matrix.moments(), passes.matrix)
+    if passes.moments is None or (passes.is_by_rows and not options.constraints):
+        return solutions_of_rows(passes.whole_matrix(), options.penalty(passes.design))
+    return solutions_of_moments(passes.moments, passes if passes.source.repeatable else None, options)
 
 
 def solutions_of_moments(moments: Moments, another_pass: AnotherPass | None, options: Options) -> list[Solution]:
     equations = solve(moments, another_pass, NO_VERDICTS if another_pass else verdicts_of_batches(moments))
     responses = range(len(equations.errors))
-    if options.ridge or options.positive:
+    if options.penalty_keywords:
         from suora.numerics.solvers.constrained import constrained_solution
 
-        return [
-            constrained_solution(equations, each, another_pass, options.ridge, options.positive) for each in responses
-        ]
+        penalty = options.penalty(cast(Design, moments.basis))
+        return [constrained_solution(equations, each, another_pass, penalty) for each in responses]
     solutions = list(map(equations.solution, responses))
     if equations.change.n_terms <= moments.counts.n:
         return solutions
@@ -225,20 +256,28 @@ def solutions_of_moments(moments: Moments, another_pass: AnotherPass | None, opt
     return [minimum_norm_solution(equations, solution) for solution in solutions]
 
 
-def _solutions_of_rows(matrix: WholeMatrix, options: Options) -> list[Solution]:
+def solutions_of_rows(matrix: WholeMatrix, penalty: "Penalty") -> list[Solution]:
     """For more terms than rows, or so many that their moments would not fit in memory."""
     (n, p), is_wide = matrix.predictors.shape, matrix.change.n_terms > matrix.counts.n
-    if options.positive and not (is_wide and (n + p * bool(options.ridge)) * p <= _MOST_CONSTRAINED):
+    is_dense, responses = (
+        isinstance(matrix.predictors, np.ndarray) or n * p <= _MOST_DENSIFIED,
+        range(matrix.responses.shape[1]),
+    )
+    if penalty.lasso or (penalty.standardize and (penalty.positive or not (is_wide and is_dense))):
+        from suora.numerics.solvers.minimum_norm import active_set_solution
+
+        return [active_set_solution(matrix, response, penalty) for response in responses]
+    if penalty.positive and not (is_wide and (n + p * bool(penalty.ridge)) * p <= _MOST_CONSTRAINED):
         raise SuoraError(
             f"{keyword('positive', True)} cannot hold {n:,} rows of {p:,} terms in memory. Drop it, or use fewer terms."
         )
-    if is_wide and (options.positive or isinstance(matrix.predictors, np.ndarray) or n * p <= _MOST_DENSIFIED):
+    if is_wide and (penalty.positive or is_dense):
         from suora.numerics.solvers.minimum_norm import minimum_norm_solutions
 
-        return minimum_norm_solutions(matrix, options.ridge, options.positive)
+        return minimum_norm_solutions(matrix, penalty)
     from suora.numerics.solvers.iterative import iterated_solution
 
-    return [iterated_solution(matrix, response, options.ridge) for response in range(matrix.responses.shape[1])]
+    return [iterated_solution(matrix, response, penalty.ridge) for response in responses]
 
 
 def only_solution(solutions: list[Solution]) -> Solution:

@@ -23,6 +23,7 @@ from suora.design.formula import FormulaDesign
 from suora.design.spec import require_within_limit
 from suora.design.splines import are_valid
 from suora.errors import SuoraError
+from suora.fitting.options import passed_options
 from suora.formula.terms import expand, parse
 from suora.formula.tree import Arithmetic, Call, Formula, Spline, Variable, nodes_of, splines_of, standardised_calls
 from suora.inference.results import InstrumentTest, Results
@@ -46,6 +47,7 @@ _ADDED_IN_VERSION_2 = (
     "expressions",
     "fixed_effects",
     "first_stage",
+    "penalty",
 )
 _FUNCTIONS_OF_VERSION_1 = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "center", "scale", "-")
 _UNCORRELATED = ("HC0", "HC1", "HC2", "HC3")  # the labels of robust errors that take the rows to be independent
@@ -115,6 +117,8 @@ def _as_json(fit: Results) -> Json:
         implied = _implied_std_errors(solution, covariance.root)
         if not np.allclose(implied, fit.std_error, rtol=_SAME_STD_ERRORS, atol=0, equal_nan=True):
             model["std_error"] = _listed(fit.std_error)
+    if fit.penalty.keys() - {"positive"}:  # the method says that
+        model["penalty"] = dict(fit.penalty)
     if design.effect_sizes:
         model["fixed_effects"] = _effects_as_json(cast(AbsorbedDesign, design).effects.without_empty_levels(), solution)
     if fit.first_stage:
@@ -313,6 +317,9 @@ def _results(model: Json, kind: type[Loaded]) -> Loaded:
             InstrumentTest(_text(test), float(_floats(statistic)), _whole(df), float(_floats(p)))
             for test, statistic, df, p in model.get("iv_tests", [])
         ),
+        passed_options(
+            "load", **_typed(dict, model.get("penalty", {"positive": solution.method is Method.POSITIVE}))
+        ).penalty_keywords,
     )
 
 

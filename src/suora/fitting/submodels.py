@@ -1,6 +1,6 @@
 """Fits of some of a model's terms, or of one term on others, from the moments and the rows of the whole model."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -13,7 +13,7 @@ from suora.numerics.moments import Moments
 from suora.numerics.normal_equations import NormalEquations
 from suora.numerics.precision import solve
 from suora.numerics.solution import Solution
-from suora.numerics.sparse import Combination, Exact, SparseMatrix
+from suora.numerics.sparse import Combination, SparseMatrix, composed
 
 
 class Subfit(NamedTuple):
@@ -60,12 +60,3 @@ class Subfit(NamedTuple):
             for each in solution.relations
         )
         return replace(solution, change=self.change, relations=relations)
-
-
-def composed(combination: Combination, columns: Sequence[Combination]) -> Combination:
-    """A combination of some columns, as one of what those are made of."""
-    total: dict[int, Exact] = {}
-    for place, outer in combination.items():
-        for inner, weight in columns[place].items():
-            total[inner] = total.get(inner, 0) + outer * weight
-    return total

@@ -38,7 +38,7 @@ _SMALLEST_SQUARE, _LARGEST_SQUARE = 1e-200, 1e250  # past these, products underf
 
 def can_batch(design: Design, options: Options) -> bool:
     is_counted_series = options.lags is not None and options.roles.counts is not None
-    is_plain = options.method == "auto" and not (options.positive or is_counted_series)
+    is_plain = options.method == "auto" and not (options.penalty_keywords.keys() - {"ridge"} or is_counted_series)
     return is_plain and not design.has_bar and design.n_basis <= _WIDEST_BATCH and design.n_columns > 0
 
 
@@ -153,7 +153,7 @@ class SubsetFitter:
             self._first_error = self._first_error or error
             return undetermined_fit(self.design, counts, source, str(error))
         self.has_fitted = True
-        if fit.n < len(fit.names) and not self._options.ridge:
+        if fit.n < len(fit.names) and not self._options.is_penalised:
             return undetermined_fit(fit.design, fit.solution.counts, source)
         return fit
 

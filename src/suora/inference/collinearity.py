@@ -28,8 +28,10 @@ class Predictors:
 
     def __init__(self, design: Design, solution: Solution, purpose: str) -> None:
         self.design, self.solution, self.spaces = design, solution, Subspaces(solution, purpose)
-        if not solution.has_hat_matrix:
-            raise SuoraError(f"{purpose} is for ordinary least squares. Fit the terms without instruments for it.")
+        if not solution.is_ordinary:
+            raise SuoraError(
+                f"{purpose} is for ordinary least squares. Fit the terms without instruments or constraints for it."
+            )
         if (constant := solution.constant) is None:
             raise SuoraError(f"{purpose} needs the predictors' means, which this fit lacks. Fit with an intercept.")
         self.constant = constant if solution.spans_constant else np.append(constant, solution.outside_constant)

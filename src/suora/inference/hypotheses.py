@@ -19,7 +19,7 @@ from suora.inference.statistics import df_residual, df_test, f_p_value, is_unsee
 from suora.inference.subspaces import Subspaces, reduced
 from suora.numerics.double_double import Floats
 from suora.numerics.linalg import length, row_lengths
-from suora.numerics.solution import Solution
+from suora.numerics.solution import CHOSEN, Method, Solution
 from suora.numerics.sparse import Combination
 from suora.wording import listed, shown
 
@@ -53,8 +53,9 @@ def f_test(solution: Solution, departures: Floats, axes: Floats) -> FTest:
 def wald_test(design: Design, solution: Solution, hypothesis: str | Sequence[str]) -> FTest:
     spaces, restrictions = Subspaces(solution, "A test"), read_restrictions(hypothesis, design)
     for place in (place for each in restrictions for place, weight in each.items() if place != CONSTANT and weight):
-        if not solution.kept[place]:
-            state = "aliased" if any(relation.term == place for relation in solution.relations) else "held at zero"
+        if not solution.unit_errors[place] > 0:
+            held = "held at zero" if solution.coef[place] == 0 else "fixed by a constraint"
+            state = "aliased" if any(relation.term == place for relation in solution.relations) else held
             raise SuoraError(
                 f"{shown(design.names[place])} is {state}, so it has no estimate to test. "
                 "Leave it out of the hypothesis."
@@ -73,6 +74,11 @@ def _departures(solution: Solution, spaces: Subspaces, restrictions: Sequence[Li
     table, constants = _independent(exact, spaces)
     departures, root = spaces.combined(table)
     axes, triangle = np.linalg.qr(root.T)
+    if (
+        solution.method is Method.CONSTRAINED
+        and (np.abs(triangle.diagonal()) <= _AGREEMENT * np.abs(table) @ row_lengths(spaces.r_inverse)).any()
+    ):
+        raise SuoraError("The constraints of the fit already decide a part of this hypothesis. Leave that part out.")
     return solve_triangular(triangle, departures + constants, trans="T", check_finite=False), axes.T
 
 
@@ -97,6 +103,8 @@ def anova_columns(design: Design, solution: Solution, type: int = 2) -> dict[str
     if type not in (1, 2, 3):
         raise SuoraError(f"anova has types 1, 2 and 3, not {type!r}. For any other hypothesis, use test().")
     spaces = Subspaces(solution, "anova")
+    if solution.method is Method.CONSTRAINED:
+        raise SuoraError("Under constraints a term cannot be left out on its own, so there is no anova. Use test.")
     if type == 1 and not solution.has_hat_matrix:
         raise SuoraError("Under instruments the sums of squares do not add up, so there is no type 1. Use type 2.")
     lines = list({1: _sequential, 2: _marginal, 3: _averaged}[type](design, solution, spaces))
@@ -131,6 +139,8 @@ def anova_notes(solution: Solution, columns: Mapping[str, Any]) -> Iterator[str]
 def _why_no_test(solution: Solution) -> str:
     if not sigma(solution) > 0:
         return "the fit leaves no residuals to test against"
+    if solution.covariance.label == CHOSEN.label:
+        return "the terms were chosen from the same rows"
     if solution.covariance.df_test is None:
         return "the residuals are too few to estimate a robust covariance of these coefficients"
     return (
@@ -141,7 +151,13 @@ def _why_no_test(solution: Solution) -> str:
 
 def _classical(solution: Solution, effects: Floats) -> Line:
     df, size = len(effects), length(effects)
-    return df, size, (size / sigma(solution)) ** 2 / df if df and sigma(solution) > 0 else math.nan
+    return (
+        df,
+        size,
+        (size / sigma(solution)) ** 2 / df
+        if df and sigma(solution) > 0 and solution.covariance.label != CHOSEN.label
+        else math.nan,
+    )
 
 
 def _sequential(design: Design, solution: Solution, spaces: Subspaces) -> Iterator[Line]:
@@ -267,6 +283,8 @@ def _why_not_comparable(first: Results, second: Results) -> str | None:
     if first.design.effect_sizes != second.design.effect_sizes:
         return "they absorb different fixed effects"
     for fit in (first, second):
+        if fit.vcov == CHOSEN.label:
+            return "the terms of one were chosen from the same rows"
         if fit.first_stage:
             return "one of them has instruments"
         if not fit.solution.is_projection or fit.rank + len(fit.solution.relations) < len(fit.names):
@@ -285,7 +303,7 @@ def why_other_data(first: Results, second: Results) -> str | None:
     if first.n != second.n:
         return f"they were fitted on different rows ({first.n:,} and {second.n:,} of them)"
     is_alike = first.design.effect_sizes == second.design.effect_sizes and _have_same_weights(first, second)
-    if not (first.solution.has_hat_matrix and second.solution.has_hat_matrix and is_alike):
+    if not (first.solution.is_ordinary and second.solution.is_ordinary and is_alike):
         return None
     sizes = [length(np.append(fit.solution.effects, fit.solution.residual_length)) for fit in (first, second)]
     is_same = _agree(sizes[0], sizes[1])

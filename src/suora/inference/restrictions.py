@@ -33,25 +33,35 @@ from suora.formula.tree import (
     operands_of,
 )
 from suora.formula.unparse import loose_label, quote
+from suora.numerics.solvers.penalties import LinearConstraint
 from suora.wording import listed, near_miss, shown
 
 CONSTANT = -1
 Linear = dict[int, Fraction]  # the weight of each coefficient, by its place, and under `CONSTANT` a number
 
 _NUMBER = re.compile(r"(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,3})?")
-_END_OF_OPERAND = re.compile(r"[-+/=,;)\n^]|(?<!\*)\*|\Z")
+_END_OF_OPERAND = re.compile(r"[-+/=<>,;)\n^]|(?<!\*)\*|\Z")
 _CALL = re.compile(rf"(?:{'|'.join(name for name in FUNCTIONS if name != '-')})\(")
+_SMALLEST = 1e-100
 _MOST_BITS = 5000  # of an exact number; a longer one is rounded
 _EXAMPLE = 'Write equations such as "a = b, 2 * c - d = 1".'
 
 
 def read_equations(given: str | Sequence[str], design: Design) -> list[tuple[str, tuple[Expression, ...]]]:
     """Each equation or lone expression as it was typed, with its sides. A `Name` in them is a coefficient's."""
+    equations = _read(given, design)
+    if unequal := next((typed for typed, _, signs in equations if set(signs) - {"="}), None):
+        raise SuoraError(f"{shown(unequal)} is an inequality, which can only be a constraint of a fit. {_EXAMPLE}")
+    return [(typed, sides) for typed, sides, _ in equations]
+
+
+def _read(given: str | Sequence[str], design: Design) -> list[tuple[str, tuple[Expression, ...], list[str]]]:
+    """With the signs between the sides."""
     texts = given if isinstance(given, list | tuple) else [given]
     if not (texts and all(isinstance(text, str) for text in texts)):
         raise SuoraError(f'A hypothesis or an estimate is text such as "a = b, c = 0" or "a - b", not {shown(given)}.')
     found = (pair for text in texts for pair in _Scanner(str(text), design.names, design.terms).equations())
-    return [(typed, parse_expressions(quoted, "equation")) for typed, quoted in found]
+    return [(typed, parse_expressions(quoted, "equation"), signs) for typed, quoted, signs in found]
 
 
 class Linearisation:
@@ -111,18 +121,45 @@ def is_linear(node: Expression) -> bool:
 
 def read_restrictions(given: str | Sequence[str], design: Design) -> list[Linear]:
     """Each restriction as a sum that should be zero."""
-    at_zero, restrictions = Linearisation(design.names, lambda place: Fraction(0)), []
-    for typed, sides in read_equations(given, design):
-        for difference in [Arithmetic("-", left, right) for left, right in pairwise(sides)] or sides:
-            with suppress(ArithmeticError, ValueError):
-                if is_linear(difference):
-                    restrictions.append({**at_zero.gradient(difference), CONSTANT: at_zero.value(difference)})
-                    continue
+    at_zero = Linearisation(design.names, lambda place: Fraction(0))
+    return [
+        each
+        for typed, sides in read_equations(given, design)
+        for each in _differences("hypothesis", typed, sides, at_zero)
+    ]
+
+
+def read_constraints(given: Sequence[str], design: Design) -> tuple[LinearConstraint, ...]:
+    at_zero, constraints = Linearisation(design.names, lambda place: Fraction(0)), []
+    for typed, sides, signs in _read(given, design):
+        if {"<", ">"} & set(signs):
             raise SuoraError(
-                f"The hypothesis {shown(typed)} is not linear: a term can only be multiplied or divided by a number "
-                "other than 0. For an interaction, write its name, as in a:b; for a ratio, use estimate."
+                f"The constraint {shown(typed)} is strict, but a fit may end on its bound. Write <= or >=."
             )
-    return restrictions
+        for difference, sign in zip(_differences("constraint", typed, sides, at_zero), signs or ["="], strict=True):
+            weights = {place: -weight if sign == "<=" else weight for place, weight in difference.items() if weight}
+            bound = -weights.pop(CONSTANT, Fraction(0))
+            if not weights:
+                raise SuoraError(
+                    f'The constraint {shown(typed)} says nothing about the coefficients. Name a term, as in "x >= 0".'
+                )
+            if not all(each == 0 or _SMALLEST < abs(each) < 1 / _SMALLEST for each in (bound, *weights.values())):
+                raise SuoraError(f"The numbers in the constraint {shown(typed)} are too extreme. Rescale its terms.")
+            constraints.append(LinearConstraint(weights, bound, sign == "=", typed))
+    return tuple(constraints)
+
+
+def _differences(what: str, typed: str, sides: Sequence[Expression], at_zero: Linearisation) -> Iterator[Linear]:
+    """Each side less the next, or the only side."""
+    for difference in [Arithmetic("-", left, right) for left, right in pairwise(sides)] or sides:
+        with suppress(ArithmeticError, ValueError):
+            if is_linear(difference):
+                yield {**at_zero.gradient(difference), CONSTANT: at_zero.value(difference)}
+                continue
+        raise SuoraError(
+            f"The {what} {shown(typed)} is not linear: a term can only be multiplied or divided by a number "
+            "other than 0. For an interaction, write its name, as in a:b; for a ratio, use estimate."
+        )
 
 
 class _Scanner:
@@ -136,9 +173,9 @@ class _Scanner:
             self.exact[f"`{name}`"].append(place)
             self.loose[loose_label(name)].append(place)
 
-    def equations(self) -> Iterator[tuple[str, str]]:
-        """Each as it was typed, and with its names between backticks."""
-        start, depth, parts = 0, 0, []
+    def equations(self) -> Iterator[tuple[str, str, list[str]]]:
+        """Each as it was typed; as an equation with its names between backticks; and its own signs of comparison."""
+        start, depth, parts, signs = 0, 0, [], list[str]()
         while True:
             parts.append(operand := self.operand())
             if operand[-1] in "+-(":
@@ -147,16 +184,19 @@ class _Scanner:
                 continue
             while depth and self.take(")"):
                 depth, parts = depth - 1, [*parts, ")"]
-            if operator := self.take("**", "==", *"+-*/^=", *"," * bool(depth)):
+            if sign := self.take("==", "<=", ">=", *"=<>"):
+                parts, signs = [*parts, "="], [*signs, sign.replace("==", "=")]
+                continue
+            if operator := self.take("**", *"+-*/^", *"," * bool(depth)):
                 parts.append(operator)
                 continue
             end, is_last = self.at, self.at == len(self.text)
             if depth or not (is_last or self.take(",", ";", "\n")):
                 raise self.unreadable()
-            yield self.text[start:end].strip(), " ".join(parts)
+            yield self.text[start:end].strip(), " ".join(parts), signs
             if is_last:
                 return
-            start, parts = self.at, []
+            start, parts, signs = self.at, [], []
 
     def operand(self) -> str:
         """A name or a number, or else a sign or a bracket that comes before one."""

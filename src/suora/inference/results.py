@@ -49,6 +49,7 @@ class Results:
     working: Mapping[str, float] = field(default_factory=dict)  # the steps of a textbook route, by name
     first_stage: Mapping[str, Self] = field(default_factory=dict)  # of each instrumented term
     instrument_tests: tuple[InstrumentTest, ...] = ()
+    penalty: Mapping[str, Any] = field(default_factory=dict)  # the keywords of any penalties and constraints
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(vars(self)[each.name] for each in fields(self))

@@ -18,6 +18,7 @@ from suora.numerics.linalg import (
     transposed,
     triangular_factor,
 )
+from suora.numerics.moments import RowCounts
 from suora.numerics.solution import Method, Solution
 
 _LEAST_LEVEL = 0.1  # up to here a level is surely meant as a significance level
@@ -87,18 +88,30 @@ def adjusted_r2(solution: Solution) -> Scalar:
 
 def log_likelihood(solution: Solution) -> Scalar:
     """Two-stage least squares maximises none."""
-    n, log_weights = solution.counts.n, math.nan if solution.method is Method.TWO_STAGE else solution.counts.log_weights
-    return (log_weights - n * (np.log(2 * math.pi / _positive(n)) + 1)) / 2 - n * np.log(
-        _positive(solution.residual_length)
+    length = math.nan if solution.method is Method.TWO_STAGE else solution.residual_length
+    return normal_log_likelihood(solution.counts, length)
+
+
+def normal_log_likelihood(counts: RowCounts, residual_length: Scalar) -> Scalar:
+    n = counts.n
+    return (counts.log_weights - n * (np.log(2 * math.pi / _positive(n)) + 1)) / 2 - n * np.log(
+        _positive(residual_length)
     )
 
 
+def information_criteria(log_likelihood: Scalar, n_coefficients: Scalar, n: Scalar) -> tuple[Scalar, Scalar]:
+    """AIC and BIC, which count the residual variance as a parameter."""
+    return 2 * (n_coefficients + 1) - 2 * log_likelihood, np.log(_positive(n)) * (
+        n_coefficients + 1
+    ) - 2 * log_likelihood
+
+
 def aic(solution: Solution) -> Scalar:
-    return 2 * (n_parameters(solution) + 1) - 2 * log_likelihood(solution)
+    return information_criteria(log_likelihood(solution), n_parameters(solution), solution.counts.n)[0]
 
 
 def bic(solution: Solution) -> Scalar:
-    return np.log(_positive(solution.counts.n)) * (n_parameters(solution) + 1) - 2 * log_likelihood(solution)
+    return information_criteria(log_likelihood(solution), n_parameters(solution), solution.counts.n)[1]
 
 
 def std_error(solution: Solution) -> Floats:
@@ -139,7 +152,7 @@ def model_f(solution: Solution) -> Scalar:
             f_value = np.where(
                 np.sum(diagonal(matmul(tested, solution.covariance.unseen)), axis=0) > _UNSEEN_SHARE, np.nan, f_value
             )
-    return np.where(has_std_errors(solution), f_value, np.nan)
+    return np.where(has_std_errors(solution) & (solution.method is not Method.CONSTRAINED), f_value, np.nan)
 
 
 def is_unseen(unseen: Floats | None, combinations: Floats) -> Mask:

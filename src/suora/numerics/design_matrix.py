@@ -3,9 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from itertools import combinations
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -105,9 +106,26 @@ class DesignMatrix(ABC):
     def take(self, problems: Indices) -> AnotherPass:
         raise NotImplementedError("This matrix holds one problem.")
 
+    def subset(self, rows: Indices) -> Self:
+        """Some of the rows in use, in their order. The others count as excluded."""
+        xp, part, places = self.device.xp, copy(self), self.device.put(rows)
+        places = xp.astype(places, xp.int64)
+        part.kept = places if self.kept is None else xp.take(self.kept, places)
+        part.weights, part.counts = (
+            None if each is None else xp.take(each, places) for each in (self.weights, self.counts)
+        )
+        part.cells, part.clusters = tuple(cells.at(rows) for cells in self.cells), ()
+        part.n_rows, part.n_dropped, part.n_excluded, part.missing = len(rows), 0, self.n_input - len(rows), {}
+        return part
+
     @property
     def n_basis(self) -> int:
         return self.n_dense + sum(cells.size * len(cells.multiplies) for cells in self.cells)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether a block's values are a NumPy array."""
+        return self.device is HOST
 
     @property
     def is_weighted(self) -> bool:

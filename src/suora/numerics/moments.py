@@ -1,7 +1,7 @@
 """The moments of some rows: all that least squares needs of them. They are small, and they add up."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -64,6 +64,7 @@ class Moments(Batched):
     independent: frozenset[str] = frozenset()
     levels: LevelSums | None = None  # for fixed effects that are yet to be absorbed
     bias: Floats | None = None  # the part of the noise that absorbing them left, which no further pass removes
+    folds: Mapping[Hashable, "Moments"] | None = None  # the same for each part of the rows, in this basis
 
     @property
     def norms(self) -> Floats:
@@ -90,15 +91,30 @@ class Moments(Batched):
         basis, from_mine, from_theirs = self.basis.merged(
             other.basis, grams[1][0, 0] / sum(g[0, 0] for g in grams), grams
         )
-        (first, first_noise), (second, second_noise) = self.transformed(from_mine), other.transformed(from_theirs)
-        gram, splits = first + second, min(self.splits, other.splits)
+        total = self._in(basis, from_mine).plus(other._in(basis, from_theirs))
+        total.levels = self.levels and other.levels and self.levels.joined(other.levels, (from_mine, from_theirs))
+        if self.folds is not None and other.folds is not None:
+            total.folds = folds = {key: part._in(basis, from_mine) for key, part in self.folds.items()}
+            for key, part in other.folds.items():
+                folds[key] = (
+                    folds[key].plus(part._in(basis, from_theirs)) if key in folds else part._in(basis, from_theirs)
+                )
+        return total
+
+    def _in(self, basis: Basis, combinations: SparseMatrix) -> "Moments":
+        return Moments(
+            basis, *self.transformed(combinations), self.counts, self.splits, self.typical_weight, self.independent
+        )
+
+    def plus(self, other: "Moments") -> "Moments":
+        """With other rows in the same basis."""
+        gram, splits = self.gram + other.gram, min(self.splits, other.splits)
         gram = gram if splits else rounded(gram)
         # Roundings of successive sums are independent, so their bounds add as squares.
         roundoff = (DOUBLE_ROUNDOFF / 4 if splits else ROUNDOFF / 2) * diagonal(rounded(gram))
-        noise = np.sqrt(np.hypot(first_noise**2 + second_noise**2, roundoff))
-        typical_weight = self.typical_weight + other.typical_weight
-        levels = self.levels and other.levels and self.levels.joined(other.levels, (from_mine, from_theirs))
-        return Moments(basis, gram, noise, counts, splits, typical_weight, self.independent | other.independent, levels)
+        noise = np.sqrt(np.hypot(self.noise**2 + other.noise**2, roundoff))
+        typical_weight, counts = self.typical_weight + other.typical_weight, self.counts + other.counts
+        return Moments(self.basis, gram, noise, counts, splits, typical_weight, self.independent | other.independent)
 
 
 def cholesky_error(size: int) -> float:

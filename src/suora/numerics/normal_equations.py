@@ -139,7 +139,11 @@ class NormalEquations(Batched):
             kept = factor.kept[:p]
             self.rank = kept.sum(axis=0) if kept.ndim > 1 else int(kept.sum())
             r_inverse = each(lambda part: part[:, :p] * kept, factor.directions)
-            self.unit_errors = np.where(kept, np.sqrt(self.change.unit_variances(r_inverse)), np.nan)
+            # A held term has an error only if a constraint makes it follow from kept ones.
+            variances = self.change.unit_variances(r_inverse)
+            self.unit_errors = np.where(
+                kept if held is None else kept | (held[:p] & (variances > 0)), np.sqrt(variances), np.nan
+            )
             self.inverse_error = np.add.reduce(factor.noise_squares[:p], where=kept)
         self._can_sharpen = p > _FROBENIUS_UP_TO and self.unit_errors.ndim == 1
         self._bound_errors()
@@ -429,7 +433,7 @@ class NormalEquations(Batched):
             # A remainder that is lost in the noise is given its size, so that it does not pass for an exact fit.
             lost = self.cholesky.noise_squares[p + response] ** 0.5 / 4
             residual = np.where(self.is_exact_fit(p + response), 0.0, np.where(residual > 0, residual, lost))[()]
-            coef[~self.cholesky.kept[:p]] = np.nan
+            coef[self._is_open()[:p]] = np.nan
         if change.is_scaled:
             unit = change.units[p + response]
             return coef * unit / change.term_units, unit_errors / change.term_units, residual * unit

@@ -27,6 +27,9 @@ class Method(StrEnum):
     RIDGE = "ridge"
     POSITIVE = "positive"
     POSITIVE_RIDGE = "positive-ridge"
+    LASSO = "lasso"
+    ELASTIC_NET = "elastic-net"
+    CONSTRAINED = "constrained"  # by equations, which R and `effects` then describe in place of the terms
     MINIMUM_NORM = "minimum-norm"
     ITERATIVE = "iterative"
     CLOSED_FORM = "closed-form"
@@ -64,6 +67,7 @@ class Covariance(NamedTuple):
 
 
 CLASSICAL = Covariance()
+CHOSEN = Covariance("none, as the terms were chosen from the data")
 
 
 @dataclass(eq=False)
@@ -104,6 +108,7 @@ class Solution(Batched):
     spectrum: Floats | None = None  # in place of R, a small matrix with the singular values of the centred predictors
     effective_df: Scalar | None = None  # of the residuals under a ridge; NaN where it is not known
     absorbed_length: float = 0.0  # of what fixed effects alone explain, which the other lengths leave out
+    binding: tuple[int, ...] = ()  # the places of the linear constraints that hold as equations
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Solution, tuple(vars(self)[each.name] for each in fields(self))
@@ -166,6 +171,11 @@ class Solution(Batched):
         return self.is_projection and self.method is not Method.TWO_STAGE
 
     @property
+    def is_ordinary(self) -> bool:
+        """Whether R is a factor of the terms' own moments."""
+        return self.has_hat_matrix and self.method is not Method.CONSTRAINED
+
+    @property
     def is_centred(self) -> bool:
         """Whether R² is measured about the mean."""
         return bool(self.spans_constant or self.counts.absorbed.rank)
@@ -201,7 +211,7 @@ class Solution(Batched):
 
     def condition_number(self) -> float:
         first = int(self.change.has_intercept)
-        if self.r is None or not self.kept[first:].any():
+        if self.r is None or self.method is Method.CONSTRAINED or not self.kept[first:].any():
             return math.nan
         kept = np.ix_(*[first + np.flatnonzero(self.kept[first:])] * 2)
         units = self.change.term_units

@@ -235,3 +235,12 @@ def _subtract(column: dict[int, Exact], multiple: Exact, other: Combination) -> 
             del column[index]
         else:
             column[index] -= part
+
+
+def composed(combination: Combination, columns: Sequence[Combination]) -> Combination:
+    """A combination of some columns, as one of what those are made of."""
+    total: dict[int, Exact] = {}
+    for place, outer in combination.items():
+        for inner, weight in columns[place].items():
+            total[inner] = total.get(inner, 0) + outer * weight
+    return total

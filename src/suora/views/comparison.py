@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,6 +46,14 @@ class Comparison:
     notes: tuple[str, ...]
     terms: tuple[str, ...]  # those that are shown
     labels: Mapping[str, str]  # in place of the names of terms, responses and effects
+    cv_rmse: tuple[float, ...] = ()  # of each fit, if they were cross-validated
+
+    @property
+    def cv_ranks(self) -> list[float]:
+        """From 1, for the least error."""
+        return [
+            math.nan if math.isnan(own) else 1.0 + sum(other < own for other in self.cv_rmse) for own in self.cv_rmse
+        ]
 
     def overview(self) -> Any:
         """A table with one row for each fit: its figures, and its test against an earlier fit."""
@@ -55,6 +63,8 @@ class Comparison:
         for name in ("f_value", "df", "p_value"):
             columns[name] = [float(vars(test)[name]) if test else math.nan for test in self.tests]
         columns["against"] = ["" if place is None else self.names[place] for place in self.against]
+        if self.cv_rmse:
+            columns |= {"cv_rmse": list(self.cv_rmse), "cv_rank": self.cv_ranks}
         return make_table(columns, self.fits[0].table_kind)
 
     def to_markdown(self, digits: int = 4, stars: bool = True) -> str:
@@ -75,20 +85,9 @@ class Comparison:
         return _as_text(self)
 
 
-def compare(
-    *given: Results | Iterable[Results],
-    names: Sequence[str] | None = None,
-    keep: str | Sequence[str] | None = None,
-    drop: str | Sequence[str] | None = None,
-    labels: Mapping[str, str] | None = None,
+def comparison_of(
+    fits: tuple[Results, ...], names: Sequence[str] | None, keep: Any, drop: Any, labels: Mapping[str, str] | None
 ) -> Comparison:
-    """Fits side by side, each with an F test against the nearest earlier one that it is nested with.
-
-    `keep` and `drop` choose the terms shown, and `labels` renames them. A factor's name stands for all its levels.
-    """
-    fits: Any = tuple(given[0]) if len(given) == 1 and isinstance(given[0], list | tuple | Iterator) else given
-    if not fits or not all(isinstance(fit, Results) for fit in fits):
-        raise SuoraError("compare takes the results of suora.fit, as in compare(small, large). Give one or more.")
     titles = tuple(f"({place})" for place in range(1, len(fits) + 1)) if names is None else tuple(map(str, names))
     if len(titles) != len(fits) or isinstance(names, str):
         raise SuoraError(f"names= must be a list with one name for each of the {len(fits)} fits.")
@@ -301,6 +300,9 @@ def _figure_rows(comparison: Comparison, digits: int) -> Iterator[Row]:
         size = digits + 2 * (key in ("aic", "bic"))  # only their differences mean anything
         if any(key in overview for overview in overviews):
             yield (label, *(number(each[key][0], size, each["digits"][0]) if key in each else "" for each in overviews))
+    if comparison.cv_rmse:
+        yield ("Cross-validated RMSE", *(number(each, digits) for each in comparison.cv_rmse))
+        yield ("Rank by it", *map(count, comparison.cv_ranks))
     if _skips_a_fit(comparison):
         yield ("Tested against", *("" if place is None else comparison.names[place] for place in comparison.against))
     if any(tests):

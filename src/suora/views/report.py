@@ -22,6 +22,7 @@ from suora.formula.tree import Name, splines_of
 from suora.inference.checks import check
 from suora.inference.hypotheses import anova_columns, anova_notes
 from suora.inference.results import Results
+from suora.numerics.solution import Method
 from suora.output import whole_file
 from suora.views import findings, summary
 from suora.views.plots import kinds
@@ -127,7 +128,12 @@ def _without_folders(data: Any, text: str) -> str:
 def _anova(fit: Results) -> dict[str, Any] | None:
     """Only where a term has several columns: otherwise its tests are those of the coefficients."""
     sizes = [len(places) for places in fit.design.terms.values()]
-    if not (fit.solution.is_projection and max(sizes, default=0) > 1 and len(sizes) <= _MOST_ANOVA_TERMS):
+    if not (
+        fit.solution.method is not Method.CONSTRAINED
+        and fit.has_std_errors
+        and max(sizes, default=0) > 1
+        and len(sizes) <= _MOST_ANOVA_TERMS
+    ):
         return None
     return anova_columns(fit.design, fit.solution)
 

@@ -219,7 +219,7 @@ def _effects(fit: Results, response: str) -> Iterator[str]:
 
 
 def _collinear(fit: Results, labels: list[str]) -> list[str]:
-    if len(fit.design.terms) < 2 or fit.solution.constant is None or not fit.solution.has_hat_matrix:
+    if len(fit.design.terms) < 2 or fit.solution.constant is None or not fit.solution.is_ordinary:
         return []
     predictors = Predictors(fit.design, fit.solution, "A summary")
     vifs = predictors.vifs()

@@ -18,6 +18,11 @@ _FORMULA = 80
 _EQUATION_TERMS = 16
 _TABLE_TERMS = 100  # a longer table shows only its ends
 _SPELT_OUT = str.maketrans({"Σ": "sum ", "σ": "sd ", "−": "-"})  # Western consoles on Windows lack these
+_KINDS = {
+    Method.TWO_STAGE: "Two-stage least-squares fit",
+    Method.LASSO: "Lasso fit",
+    Method.ELASTIC_NET: "Elastic-net fit",
+}
 _HEAD, _TAIL = 30, 10
 
 
@@ -159,7 +164,7 @@ def holdout_grid(train: Scores, validation: Scores, digits: float) -> Grid:
 
 def _title(fit: Results) -> str:
     formula = " ".join((fit.formula or "").split())
-    kind = "Two-stage least-squares fit" if fit.first_stage else "Least-squares fit"
+    kind = _KINDS.get(fit.solution.method, "Least-squares fit")
     return f"{kind}: {formula}" if 0 < len(formula) <= _FORMULA else f"{kind} of {shorten(fit.response, _NAME)}"
 
 

@@ -4,16 +4,19 @@ They are found from the rows, without ever forming the p x p moments, or else fr
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import lapack, norm, qr, solve_triangular
 
-from suora.numerics.double_double import ROUNDOFF, TINY, Floats, rounded
+from suora.numerics.centred import RowProducts
+from suora.numerics.double_double import ROUNDOFF, TINY, Floats, Mask, rounded
 from suora.numerics.linalg import length
 from suora.numerics.normal_equations import WANTED_DIGITS, NormalEquations, digits_of
 from suora.numerics.solution import Method, Solution
-from suora.numerics.solvers.constrained import exchanged, held_at_first
+from suora.numerics.solvers.constrained import State, exchanged
+from suora.numerics.solvers.penalties import Penalty, optimum
 from suora.numerics.solvers.rows import WholeMatrix, faint_sizes, relative_error
 from suora.numerics.threads import serial_blas
 
@@ -21,6 +24,11 @@ from suora.numerics.threads import serial_blas
 _TRIALS = (1.0, 0.7, 1.3)
 _LEAST_RECIPROCAL_CONDITION = 1e-14
 _MOST_STEPS = 8
+_REFINEMENTS = 3
+_MET = 1e-10  # of a column's length times the response's: a condition of optimality that is missed by less is met
+_MOST_NEWTON_STEPS, _HALVINGS = 60, 30
+_STAGE = 30  # the factor between one ridge and the next
+_LEAST_THREADED = 500  # rows
 _DOUBT = 1e-13  # of the fitted values: a smaller part of them has no sign
 _SERIAL_SIZES = range(48, 2000)  # of a factor that gains less from BLAS threads than they cost
 _MOST_ROWS_RETRIED = 2000
@@ -28,23 +36,64 @@ _MOST_DRIFT = 1e-7  # of the fitted values, relative to the response's spread
 _NOISE_IN_RELATION = 1e-12  # of its largest part
 
 
-def minimum_norm_solutions(matrix: WholeMatrix, ridge: float, positive: bool) -> list[Solution]:
-    """One for each response, from the rows."""
+def minimum_norm_solutions(matrix: WholeMatrix, penalty: Penalty = Penalty()) -> list[Solution]:  # noqa: B008
+    """One for each response, from the rows, under a ridge or non-negative slopes or both."""
     a, targets = matrix.reflected(matrix.dense()), matrix.reflected(matrix.responses)
     if not matrix.norms.all():
         a = a * (matrix.norms > 0)
-    ridge = ridge / matrix.unit / matrix.unit
-    if positive:
+    ridge, rounding, scales = penalty.ridge / matrix.unit / matrix.unit, matrix.predictor_rounding, None
+    if penalty.positive:
         return [_positive(matrix, a, target, place, ridge) for place, target in enumerate(targets.T)]
-    lower = _product_factor(a, ridge, matrix.predictor_rounding)
+    if penalty.standardize and ridge:
+        scales = 1 / RowProducts(matrix).penalty_scales(True)
+        a, ridge, rounding = a * scales, penalty.ridge, rounding * scales
+    lower = _product_factor(a, ridge, rounding)
     if lower is not None:
-        solutions = _solutions(matrix, _refined(a, targets, ridge, lower), len(a), lower, ridge)
+        solutions = _solutions(matrix, _refined(a, targets, ridge, lower), len(a), lower, ridge, scales)
         if len(a) > _MOST_ROWS_RETRIED or min(solution.digits for solution in solutions) >= WANTED_DIGITS:
             return solutions
-    return _solutions(matrix, *_by_rotations(a, targets, ridge, matrix.predictor_rounding), ridge)
+    return _solutions(matrix, *_by_rotations(a, targets, ridge, rounding), ridge, scales)
 
 
-def _solutions(matrix: WholeMatrix, trials: list[Floats], rank: int, spectrum: Floats, ridge: float) -> list[Solution]:
+def active_set_solution(matrix: WholeMatrix, response: int, penalty: Penalty) -> Solution:
+    """The lasso from the rows. The active slopes are refined against them, and the others' gradients checked."""
+    products = RowProducts(matrix, response)
+    solver, ridges = optimum(products, penalty), penalty.ridges(products)
+    lassos, signs = penalty.lasso * penalty.lasso_weights(products), solver.signs
+    trials: list[Floats] = []
+    for scale in _TRIALS[::-1]:
+        slopes = solver.slopes * scale
+        for _ in range(_REFINEMENTS):
+            gradient = (
+                matrix.centred(products.target * scale - matrix.predictors @ slopes) @ matrix.predictors
+                - ridges * slopes
+            )
+            slopes += solver.solved(gradient - scale * lassos * signs)
+        trials.insert(0, slopes / scale)
+    slack = _MET * np.sqrt(products.squares * products.response_squares)
+    excess = np.where(
+        signs == 0, (gradient if penalty.positive else np.abs(gradient)) - lassos, np.abs(gradient - lassos * signs)
+    )
+    is_optimal = (excess <= slack)[products.squares > 0].all() and (
+        not (penalty.lasso or penalty.positive) or (slopes * signs >= 0).all()
+    )
+    method = (
+        (Method.ELASTIC_NET if penalty.ridge else Method.LASSO)
+        if penalty.lasso
+        else Method.POSITIVE_RIDGE
+        if penalty.positive
+        else Method.RIDGE
+    )
+    rank = min(solver.size + (matrix.constant is not None), matrix.counts.n)
+    solution = matrix.solution(method, response, trials, rank)
+    df = matrix.counts.n - solver.size - (matrix.constant is not None) + solver.shrinkage
+    return replace(solution, effective_df=max(df, 0.0), digits=solution.digits * bool(is_optimal))
+
+
+def _solutions(
+    matrix: WholeMatrix, trials: list[Floats], rank: int, spectrum: Floats, ridge: float, scales: Floats | None
+) -> list[Solution]:
+    trials = trials if scales is None else [trial * scales[:, None] for trial in trials]
     rank += matrix.constant is not None
     is_exact, method = rank == len(matrix.responses) and not ridge, Method.RIDGE if ridge else Method.MINIMUM_NORM
     solutions = (
@@ -124,22 +173,64 @@ def _by_rotations(a: Floats, targets: Floats, ridge: float, rounding: Floats) ->
 
 
 def _positive(matrix: WholeMatrix, a: Floats, target: Floats, response: int, ridge: float) -> Solution:
-    def examine(held: frozenset[int]) -> tuple[tuple[list[Floats], int, Floats], list[int], list[int]]:
-        is_held = np.isin(np.arange(a.shape[1]), list(held))
+    def examine(state: State) -> tuple[tuple[list[Floats], int, Floats], list[int], dict[int, int]]:
+        is_held = np.equal(state, 0)
         trials, rank, factor = _by_rotations(a * ~is_held, target[:, None], ridge, matrix.predictor_rounding)
         slopes = trials[0][:, 0]
         doubt = _DOUBT * (np.abs(slopes) @ matrix.norms + np.linalg.norm(target))
         negative, wanted = slopes * matrix.norms < -doubt, (target - a @ slopes) @ a > doubt * matrix.norms
         clipped = [np.maximum(trial[:, 0], 0.0) for trial in trials]
-        return (clipped, rank, factor), np.flatnonzero(negative).tolist(), np.flatnonzero(wanted & is_held).tolist()
+        return (
+            (clipped, rank, factor),
+            np.flatnonzero(negative).tolist(),
+            dict.fromkeys(np.flatnonzero(wanted & is_held).tolist(), 1),
+        )
 
-    penalties = np.full(a.shape[1], math.sqrt(ridge)) if ridge else None
-    (trials, rank, factor), _, is_settled = exchanged(examine, held_at_first(a, target, penalties))
+    is_free = None
+    with suppress(np.linalg.LinAlgError):
+        is_free = _free_under_ridge(a / math.sqrt(ridge), target) if ridge else None
+    if is_free is None:
+        is_free = optimum(RowProducts(matrix, response), Penalty(ridge * matrix.unit**2, positive=True)).signs > 0
+    (trials, rank, factor), _, is_settled = exchanged(examine, tuple(is_free.astype(int).tolist()))
     method = Method.POSITIVE_RIDGE if ridge else Method.POSITIVE
     solution = matrix.solution(method, response, trials, rank + (matrix.constant is not None))
     if ridge:
         solution = replace(solution, effective_df=_effective_df(matrix, solution.rank, factor, ridge))
     return solution if is_settled else replace(solution, digits=0.0)
+
+
+def _free_under_ridge(a: Floats, target: Floats) -> Mask:
+    """The positive slopes under a ridge of one, found in the space of the rows, which is the smaller.
+
+    The slopes are max(Aᵀm, 0), for the multipliers m that minimise a convex function made of quadratic pieces
+    (Mangasarian 2002). Newton's method is quick on it only from nearby, so the ridge comes down by stages.
+    """
+    ridge, multipliers = max(float(np.vdot(a, a)) / max(len(a), 1), 1.0), np.zeros(len(a))
+    if not math.isfinite(ridge):
+        raise np.linalg.LinAlgError
+    with serial_blas(len(a) < _LEAST_THREADED):
+        while ridge > 1:
+            multipliers, ridge = _newton(a, target, ridge, multipliers), ridge / _STAGE
+        return _newton(a, target, 1.0, multipliers) @ a > 0
+
+
+def _newton(a: Floats, target: Floats, ridge: float, multipliers: Floats) -> Floats:
+    """Each step goes towards the least point of the piece that it starts in, for as long as the function falls."""
+    for _ in range(_MOST_NEWTON_STEPS):
+        scores = multipliers @ a
+        free = a[:, scores > 0]
+        step = np.linalg.solve(free @ free.T + ridge * np.eye(len(a)), target) - multipliers
+        change = step @ a
+        if ((scores + change > 0) == (scores > 0)).all():
+            return multipliers + step
+        slope, curvature = (ridge * multipliers - target) @ step, ridge * (step @ step)
+        low, high = 0.0, 1.0
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            is_falling = slope + middle * curvature + np.maximum(scores + middle * change, 0) @ change < 0
+            low, high = (middle, high) if is_falling else (low, middle)
+        multipliers = multipliers + high * step
+    raise np.linalg.LinAlgError
 
 
 def minimum_norm_solution(equations: NormalEquations, plain: Solution) -> Solution:

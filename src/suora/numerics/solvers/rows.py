@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from suora.errors import SuoraError
 from suora.numerics.basis import LEAST_ROUNDING, ChangeOfBasis
 from suora.numerics.design_matrix import DesignMatrix
-from suora.numerics.double_double import ROUNDOFF, TINY, Floats
+from suora.numerics.double_double import ROUNDOFF, TINY, Floats, Indices
 from suora.numerics.linalg import length
 from suora.numerics.moments import RowCounts
 from suora.numerics.normal_equations import digits_of
@@ -34,7 +34,7 @@ class WholeMatrix:
     counts: RowCounts
     predictors: Any  # one row an observation; dense or sparse
     responses: Floats
-    constant: Floats | None  # the intercept's column
+    roots: Floats  # of the rows' weights
     unit: float
     rounding: Floats  # for each working column, how far the rounding of the inputs can move it
 
@@ -60,7 +60,23 @@ class WholeMatrix:
             predictors = predictors if isinstance(predictors, np.ndarray) else predictors.tocsr()
         rounding = change.magnitudes(basis.rounding(norms, basis.shifts.rounding) + LEAST_ROUNDING * norms)
         counts = pairwise_sum(matrix.row_counts() for matrix in matrices)
-        return cls(change, counts, predictors, responses, constant.copy() if first else None, unit, rounding)
+        return cls(change, counts, predictors, responses, constant.copy(), unit, rounding)
+
+    def at(self, rows: Indices) -> "WholeMatrix":
+        """Some of the rows, each counted once."""
+        counts = RowCounts(len(rows), len(rows))
+        return replace(
+            self,
+            counts=counts,
+            predictors=self.predictors[rows],
+            responses=self.responses[rows],
+            roots=self.roots[rows],
+        )
+
+    @property
+    def constant(self) -> Floats | None:
+        """The intercept's column."""
+        return self.roots if self.change.has_intercept else None
 
     @property
     def slopes(self) -> slice:

@@ -43,7 +43,7 @@ def _has_residuals(scene: Scene) -> bool:
 
 def _has_correlations(scene: Scene) -> bool:
     fit = scene.fit
-    return fit.solution.has_hat_matrix and len(slopes(fit)) > 1
+    return fit.solution.is_ordinary and len(slopes(fit)) > 1
 
 
 KINDS = {
@@ -65,15 +65,15 @@ KINDS = {
         _has_correlations,
         "two or more terms and standard errors",
         needs_rows=False,
-        lacks=", and no instruments",
+        lacks=", and no instruments or constraints",
     ),
     "coefficients": Kind(draw_coefficients, keywords=("level", "terms", "standardised"), needs_rows=False),
     "partial": Kind(
         draw_added_variables,
-        lambda scene: scene.fit.solution.has_hat_matrix and bool(estimated(scene.fit)),
+        lambda scene: scene.fit.solution.is_ordinary and bool(estimated(scene.fit)),
         "a predictor and standard errors",
         ("terms",),
-        lacks=", and no instruments",
+        lacks=", and no instruments or constraints",
     ),
     "means": Kind(
         draw_means,

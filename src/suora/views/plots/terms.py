@@ -94,7 +94,7 @@ def _intervals(ax: Axes, names: list[str], estimates: Floats, low: Floats, high:
 
 def is_lopsided(fit: Results, columns: Sequence[int] | None = None) -> bool:
     """Whether one interval would dwarf the others, in a fit whose terms' spreads are known."""
-    if fit.first_stage:
+    if not fit.solution.is_ordinary:
         return False
     reaches = np.abs(fit.conf_int()[list(columns or slopes(fit))]).max(axis=1)
     reaches = reaches[np.isfinite(reaches)]

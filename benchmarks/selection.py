@@ -1,0 +1,39 @@
+"""Cross-validated penalties beside scikit-learn and celer, and the cost of folds and of best subsets."""
+
+import celer
+import numpy as np
+from sklearn import linear_model
+
+import suora
+from benchmarks.harness import Race
+
+
+def sparse_truth(n, p):
+    """Mildly correlated features, of which a tenth, and at least five, matter."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((n, p)) + 0.5 * rng.standard_normal((n, 1))
+    slopes = rng.standard_normal(max(min(p, n) // 10, 5))
+    return x, x[:, : len(slopes)] @ slopes + 2 * rng.standard_normal(n)
+
+
+def races():
+    for n, p, target in (10**6, 20, 30), (10**5, 200, 10), (10**4, 500, 3), (500, 20, 1.5), (200, 5000, 2):
+        x, y = sparse_truth(n, p)
+        yield Race(
+            f"LassoCV(cv=5), {n:,}×{p:,}",
+            lambda x=x, y=y: suora.LassoCV(cv=5).fit(x, y),
+            {"scikit-learn": lambda x=x, y=y: linear_model.LassoCV(cv=5).fit(x, y)},
+            target,
+            {"celer": lambda x=x, y=y: celer.LassoCV(cv=5).fit(x, y)} if n * p <= 5 * 10**6 else {},
+        )
+    (x, y), alphas = sparse_truth(10**6, 20), np.geomspace(1e-2, 1e5, 50)
+    yield Race(
+        "RidgeCV, 50 penalties, 1,000,000×20",
+        lambda: suora.RidgeCV(alphas).fit(x, y),
+        {"scikit-learn": lambda: linear_model.RidgeCV(alphas).fit(x, y)},
+        10,
+    )
+    plain = {"the plain fit": lambda: suora.fit(x, y).std_error}
+    yield Race("cross_validate, 10 folds, 1,000,000×20", lambda: suora.cross_validate(x, y), plain, 0.25)
+    yield Race("select by lasso, 10 folds, 1,000,000×20", lambda: suora.select(x, y), plain, 0.1)
+    yield Race("select among all subsets, 10 folds, 1,000,000×20", lambda: suora.select(x, y, "subsets"), plain, 0.003)
