@@ -3,6 +3,7 @@
 import celer
 import numpy as np
 from sklearn import linear_model
+from sklearn.model_selection import KFold
 
 import suora
 from benchmarks.harness import Race
@@ -16,6 +17,14 @@ def sparse_truth(n, p):
     return x, x[:, : len(slopes)] @ slopes + 2 * rng.standard_normal(n)
 
 
+def celer_paths(x, y):
+    """celer's LassoCV does not run beside scikit-learn 1.9, so this is its path on each training set."""
+    alphas = np.abs((y - y.mean()) @ x).max() / len(y) * np.geomspace(1, 1e-3, 100)
+    for train, _ in KFold(5).split(x):
+        own, target = np.asfortranarray(x[train] - x[train].mean(axis=0)), y[train] - y[train].mean()
+        celer.celer_path(own, target, "lasso", alphas=alphas, tol=1e-4, prune=1)
+
+
 def races():
     for n, p, target in (10**6, 20, 30), (10**5, 200, 10), (10**4, 500, 3), (500, 20, 1.5), (200, 5000, 2):
         x, y = sparse_truth(n, p)
@@ -24,7 +33,7 @@ def races():
             lambda x=x, y=y: suora.LassoCV(cv=5).fit(x, y),
             {"scikit-learn": lambda x=x, y=y: linear_model.LassoCV(cv=5).fit(x, y)},
             target,
-            {"celer": lambda x=x, y=y: celer.LassoCV(cv=5).fit(x, y)} if n * p <= 5 * 10**6 else {},
+            {"celer": lambda x=x, y=y: celer_paths(x, y)} if n * p <= 5 * 10**6 else {},
         )
     (x, y), alphas = sparse_truth(10**6, 20), np.geomspace(1e-2, 1e5, 50)
     yield Race(

@@ -80,6 +80,18 @@ def test_shapes_teach_what_they_should(name, degree, verdict):
     lesson = DegreeLesson(shape(name))
     assert verdict in lesson.at(degree).text
     assert "Overfitting" in lesson.at(12).text
+    assert "calms the curve" in lesson.at(12, 4 + 4 * (name == "Line")).text
+
+
+def test_the_penalised_curve_is_scored_by_leaving_each_point_out():
+    from sklearn.linear_model import RidgeCV
+
+    points = shape("Wave")
+    powers = np.vander(np.interp(points.x, (points.x.min(), points.x.max()), (-1, 1)), 13)[:, :-1]
+    peer = RidgeCV([len(points) * 1e-5]).fit(powers / powers.std(axis=0), points.y)
+    lesson = DegreeLesson(points)
+    assert f"to {(-peer.best_score_) ** 0.5:.3g}," in lesson.at(12, 4).text
+    assert "too flat" in lesson.at(5, 10).text
 
 
 def test_curve_through_every_point_is_not_praised():

@@ -233,8 +233,8 @@ class RidgeCV(_Penalised, linear_model.RidgeCV):  # type: ignore[misc]
             )
             / -matrix.n_input
         )
-        scores = scores if self.alpha_per_target and n_targets > 1 else scores.mean(axis=0)
-        self.alpha_, self.best_score_ = alphas[scores.argmax(axis=-1)], scores.max(axis=-1)
+        scores = scores if self.alpha_per_target and not is_vector else scores.mean(axis=0)
+        self.alpha_, self.best_score_ = np.squeeze(alphas[scores.argmax(axis=-1)])[()], scores.max(axis=-1)
         if self.store_cv_results:
             results = np.zeros((matrix.n_input, n_targets, len(alphas)))
             results[slice(None) if matrix.kept is None else matrix.kept] = np.square(cast(Floats, errors)).transpose(

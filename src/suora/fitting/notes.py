@@ -171,5 +171,5 @@ def _constraint_notes(design: Design, solution: Solution, options: Options) -> I
             else f"The fit meets {listed(list(dict.fromkeys(texts)))} by itself."
         )
         if binding and solution.r is not None:
-            note += " Standard errors and degrees of freedom are those of a fit with these equations, and there is no F test."
+            note += " Standard errors and degrees of freedom are those of a fit with them, and there is no F test."
         yield note

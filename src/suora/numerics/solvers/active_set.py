@@ -133,7 +133,7 @@ class ActiveSet:
             found[done:stop, active] = values + np.multiply.outer(level - levels[done:stop], rates)
             if (done := stop) < len(levels):
                 guess = gradient - (level - levels[done]) * drifts
-        return cast(Floats, (found * self._scales).T)
+        return (found * self._scales).T
 
     def _gradient(self) -> Floats:
         values = self._values[: self.size]
@@ -166,10 +166,10 @@ class ActiveSet:
             if self._constraints is not None:  # one change at a time, or degenerate constraints could cycle
                 entering, most = entering[: 0 if not step or leaving is not None else None], 1
                 self.binding = [row for row in self.binding if row != leaving]
-            if len(entering) > most:
-                entering = entering[np.argpartition(-excess[entering], most)[:most]]
+            if len(entering) > 1:
+                entering = entering[np.argsort(-excess[entering], kind="stable")[:most]]
             if len(entering):
-                self._enter(entering, np.sign(reduced[entering]))
+                self._enter(entering, np.sign(reduced[entering]), are_optional=True)
             if self.size:
                 self._descend(gradient[self.active] - penalties[self.active] * self._signs[: self.size], is_signed)
             gradient = self._gradient()
@@ -226,7 +226,7 @@ class ActiveSet:
         shares = np.where(rates < -_SLACK * (np.abs(matrix) @ np.abs(step)), slacks / -rates, np.inf)
         return (float(shares.min()), int(shares.argmin())) if shares.min() < 1 else (1.0, None)
 
-    def _enter(self, places: Indices, signs: Floats) -> None:
+    def _enter(self, places: Indices, signs: Floats, are_optional: bool = False) -> None:
         start, stop = self.size, self.size + len(places)
         if stop > len(self._places):
             self._make_room(stop)
@@ -237,7 +237,7 @@ class ActiveSet:
             signs,
             stop,
         )
-        self._factor_from(start)
+        self._factor_from(start, are_optional)
 
     def _make_room(self, size: int) -> None:
         if size * (width := len(self._scales)) > _MOST_PRODUCTS:
@@ -251,8 +251,8 @@ class ActiveSet:
         self._places = np.resize(self._places, room)
         self._values, self._signs = np.resize(self._values, room), np.resize(self._signs, room)
 
-    def _factor_from(self, start: int) -> None:
-        """Border W with the active columns from this place on."""
+    def _factor_from(self, start: int, are_optional: bool = False) -> None:
+        """Border W with the active columns from this place on. Optional ones end before one that is dependent."""
         if (stop := self.size) == start:
             return
         earlier, new = self._inverse[:start, :start], self._products[start:stop].take(self.active, axis=1)
@@ -260,6 +260,11 @@ class ActiveSet:
         left = new[:, start:] - effects @ effects.T
         left.flat[:: stop - start + 1] += self._ridges[self._places[start:stop]]
         lower, failed = lapack.dpotrf(left, True)
+        if are_optional and stop > start + 1 and (failed or lower.diagonal().min() ** 2 < _SINGULAR):
+            is_clear = lower.diagonal()[: failed - 1 if failed else None] ** 2 >= _SINGULAR
+            self.size = start + max(int(np.append(is_clear, False).argmin()), 1)
+            self._factor_from(start)
+            return
         shift = _SINGULAR
         while failed or lower.diagonal().min() ** 2 < _SINGULAR / 2:
             lower, failed = lapack.dpotrf(left + shift * np.eye(stop - start), True)
