@@ -128,7 +128,7 @@ def test_any_name_can_be_tested_as_it_is_printed():
         ("a = ", "cannot be read at its end"),
         ("", "cannot be read"),
         ("(a = 1", "cannot be read"),
-        ("a > 0", "no term 'a > 0'"),
+        ("a > 0", "is an inequality"),
         ("2a = 1", "no term '2a'"),
         ("a = 1e999", "past the range"),
         ("(" * 500 + "a", "nested"),

@@ -17,7 +17,7 @@ from suora.fitting.options import Options
 from suora.numerics.design_matrix import AnotherPass, DesignMatrix
 from suora.numerics.double_double import MOST_SPLITS, ONE_PASS_SPLITS, Indices
 from suora.numerics.moments import Moments, RowCounts
-from suora.numerics.normal_equations import NO_VERDICTS, Verdicts
+from suora.numerics.normal_equations import NO_VERDICTS, STANDARD, Verdicts
 from suora.numerics.precision import SMALL_VALUES, factored, foreseen_splits, solve
 from suora.numerics.solution import Solution
 from suora.numerics.solvers.rows import WholeMatrix
@@ -241,7 +241,9 @@ def solutions_of(passes: Passes, options: Options) -> list[Solution]:
 
 
 def solutions_of_moments(moments: Moments, another_pass: AnotherPass | None, options: Options) -> list[Solution]:
-    equations = solve(moments, another_pass, NO_VERDICTS if another_pass else verdicts_of_batches(moments))
+    # Under a penalty the plain fit gives only the rank and the SSE.
+    target = STANDARD._replace(coefficients=STANDARD.sse, of_own_size=math.inf) if options.is_penalised else STANDARD
+    equations = solve(moments, another_pass, NO_VERDICTS if another_pass else verdicts_of_batches(moments), target)
     responses = range(len(equations.errors))
     if options.penalty_keywords:
         from suora.numerics.solvers.constrained import constrained_solution

@@ -10,7 +10,7 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from itertools import compress, starmap
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -42,9 +42,11 @@ from suora.numerics.solution import Method, Solution
 from suora.numerics.solvers.penalties import LinearConstraint, Penalty, constrained_optimum, contradiction, optimum
 from suora.numerics.sparse import Combination, SparseMatrix, composed
 
-# A penalised estimate's digits count from the standard error that it would have. With few terms, where more precision
-# is cheap, they count from this share of it.
+# A penalised estimate's digits count from the standard error that it would have. With few terms and rows, where more
+# precision is cheap, they count from this share of it.
 _FEW_TERMS, _FAINT = 100, 1e-2
+_FAINT_PART = 1e-7  # of a relation between terms
+_CHEAP_VALUES = 2_000_000  # rows times columns
 _MOST_EXCHANGES = 200
 _TIE = 1e-13  # relative; a constraint or a condition of optimality that is missed by less is met
 
@@ -144,7 +146,7 @@ def _penalised_solution(
     )
     errors, direction = equations.errors[column - change.n_terms], equations.cholesky.directions[:, column]
     error = errors.coefficients
-    if change.n_terms <= _FEW_TERMS:
+    if change.n_terms <= _FEW_TERMS and np.max(plain.counts.n_rows) * change.n_terms <= _CHEAP_VALUES:
         error = np.minimum(errors.of_own_size, error / _FAINT)
     # A term that is passed over, and not held, has a penalty too small to tell from the noise.
     digits = digits_of(error) * (equations.rank + (0 if held is None else int(held.sum())) == change.n_terms)
@@ -272,11 +274,21 @@ class _Problem:
             equations = factored(moments, self._verdicts._replace(held=is_held), bool(moments.splits))
         coef = equations.change.coefficients(self._column, equations.cholesky.directions[:, self._column])
         is_lost = ~(equations.cholesky.kept | is_held)[:p] & bool(penalty.lasso)
-        wrong = np.flatnonzero(((coef * signs < 0) | is_lost)[first:] & self._is_signed).tolist()
+        wrong = np.flatnonzero((coef * signs < 0)[first:] & self._is_signed).tolist()
+        wrong += [self._displaced(equations, lost, coef, signs) - first for lost in np.flatnonzero(is_lost).tolist()]
         wrong += [
             p - first + at for at in self._broken(coef, range(len(penalty.constraints)), _TIE) if at not in binding
         ]
         return equations, wrong, self._worth_freeing(equations, zeros, binding)
+
+    def _displaced(self, equations: NormalEquations, lost: int, coef: Floats, signs: Any) -> int:
+        """Active terms determine another. Where it has their effect for less penalty, it displaces one of them."""
+        move = equations.written()[: self._p, lost] / equations.change.term_units * signs[lost]
+        pulls = self._lassos * signs * move
+        is_falling = (signs * move < 0) & (np.abs(pulls) > _FAINT_PART * np.abs(pulls).max())
+        if pulls.sum() >= -_FAINT_PART * np.abs(pulls).sum():
+            return lost
+        return int(np.where(is_falling, -coef / move, np.inf).argmin())
 
     def _broken(self, coef: Floats, places: Iterable[int], tolerance: float) -> list[int]:
         def is_broken(constraint: LinearConstraint) -> bool:
