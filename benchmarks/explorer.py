@@ -14,7 +14,13 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 MOVES = 9
-SLIDERS = {"Slope m": "line", "Intercept b": "line", "Degree": "degrees", "Collinearity": "collinearity"}
+SLIDERS = {
+    "Slope m": "line",
+    "Intercept b": "line",
+    "Degree": "degrees",
+    "Penalty": "degrees",
+    "Collinearity": "collinearity",
+}
 ROWS = 1_000_000
 
 # The clock starts at the key's own time stamp, and stops once the new image is decoded and its frame painted.

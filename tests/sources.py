@@ -105,7 +105,7 @@ def fit_table(source, formula, columns, folder, **keywords):
     if source in GROUPED:
         n = n_rows(columns)
         return suora.fit_groups(formula, GROUPED[source]({**columns, "group": [0] * n}), "group", **keywords)[0]
-    roles = {key: keywords.pop(key) for key in ("weights", "counts") if key in keywords}
+    roles = {key: keywords.pop(key) for key in ("weights", "counts", "where") if key in keywords}
     total = suora.Accumulator(formula, **roles)
     if source == "accumulator":
         for batch in batches(columns):

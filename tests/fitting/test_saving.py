@@ -13,6 +13,8 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sklearn.linear_model import Lasso
+
 import exact
 import suora
 
@@ -120,11 +122,11 @@ STRAYS = [
 ]
 
 
-@settings(max_examples=400)
-@given(name=st.sampled_from(["formula", "arrays"]), place=st.integers(0, 10**6), stray=st.sampled_from(STRAYS))
-def test_any_file_gives_a_fit_or_a_suora_error(tmp_path_factory, name, place, stray):
+@settings(max_examples=1000)
+@given(file=st.sampled_from(sorted(MODELS.iterdir())), place=st.integers(0, 10**6), stray=st.sampled_from(STRAYS))
+def test_any_file_gives_a_fit_or_a_suora_error(tmp_path_factory, file, place, stray):
     """The checksum is made to match, so that the checks behind it are the ones tried."""
-    document = json.loads((MODELS / f"version-1-{name}.json").read_text())
+    document = json.loads(file.read_text())
     choices = list(places(document["model"]))
     node, key = choices[place % len(choices)]
     node[key] = stray
@@ -138,7 +140,9 @@ def test_any_file_gives_a_fit_or_a_suora_error(tmp_path_factory, name, place, st
         warnings.simplefilter("ignore")
         try:
             fit = suora.load(path)
-            outcome = str(fit), len(fit.predict_interval(X if name == "arrays" else TABLE))
+            outcome = str(fit), len(fit.predict(rows := X if "arrays" in file.name else TABLE))
+            fit.predict_interval(rows)
+            fit.fixed_effects()
         except suora.SuoraError as error:
             outcome = str(error), 60
     assert outcome[0]
@@ -157,3 +161,28 @@ def test_format_version_2_opens_and_is_written_only_where_needed(tmp_path):
         make().save(tmp_path / "model.json")
         assert json.loads((tmp_path / "model.json").read_text())["version"] == version
         assert suora.load(tmp_path / "model.json").std_error == pytest.approx(make().std_error, rel=1e-9, abs=0)
+
+
+def two_stage():
+    stage = TABLE.assign(year=smf.ols("year ~ w + Q('a b') + C(firm)", TABLE).fit().fittedvalues)
+    return smf.ols("y ~ year + Q('a b') + C(firm)", stage).fit()
+
+
+@pytest.mark.parametrize(
+    ("name", "peer"),
+    [
+        ("spline", lambda: smf.wls("y ~ bs(year, df=4) + g", TABLE.query("w > 1"), weights=1 / TABLE.query("w > 1")["w"]).fit()),
+        ("effects", lambda: smf.ols("y ~ year + Q('a b') + C(firm) + g", TABLE).fit()),
+        ("instruments", two_stage),
+        ("constraints", lambda: smf.ols("y ~ I(year - Q('a b'))", TABLE).fit()),
+    ],
+)
+def test_each_feature_of_format_version_2_opens(name, peer):
+    rows = TABLE.query("w > 1")
+    assert suora.load(MODELS / f"version-2-{name}.json").predict(rows) == pytest.approx(peer().predict(rows), rel=1e-9)
+
+
+def test_a_lasso_of_format_version_2_opens():
+    fit, peer = suora.load(MODELS / "version-2-lasso.json"), Lasso(2, tol=1e-14).fit(X, TABLE["y"])
+    assert fit.coef == pytest.approx([peer.intercept_, *peer.coef_], rel=1e-9)
+    assert fit.penalty == {"lasso": 2}
