@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 from sklearn import linear_model
+from sklearn.preprocessing import OneHotEncoder
 
 import suora
 from benchmarks import data
@@ -27,3 +28,7 @@ def races():
     filled = sparse.random_array((200_000, 1000), density=0.005, format="csr", rng=rng)
     response = filled @ rng.standard_normal(1000) + 0.1 * rng.standard_normal(200_000)
     yield fitting("sparse 2e5×1000, 0.5% filled", filled, response, 0.5)
+    levels = rng.integers(0, (2000, 1000, 50), (200_000, 3))
+    response = np.sin(levels).sum(axis=1) + rng.standard_normal(200_000)
+    for name, drop in ("every level", None), ("without the first", "first"):
+        yield fitting(f"one-hot 2e5×3050, {name}", OneHotEncoder(drop=drop).fit_transform(levels), response, 0.5)

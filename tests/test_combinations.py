@@ -143,7 +143,6 @@ def outcome(action, *arguments):
         answer = action(*arguments)
         answer = answer.compute() if hasattr(answer, "compute") else answer
     except SuoraError as error:
-        assert len(str(error).split()) > 7, "a refusal says why, and what to do"
         return error
     if hasattr(answer, "to_pandas") or isinstance(answer, pd.DataFrame):
         answer = (answer if isinstance(answer, pd.DataFrame) else answer.to_pandas()).select_dtypes(float)

@@ -7,6 +7,7 @@ from operator import mul
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -179,3 +180,19 @@ def test_a_table_for_a_paper():
     assert suora.compare(*fits, keep=["judge", "d"]).terms == ("judge[b]", "judge[c]", "d")
     with pytest.raises(SuoraError, match="None of the fits has"):
         suora.compare(fits, keep="price")
+
+
+@pytest.mark.parametrize("instruments", ["b", "a:x:b + b", "judge:x + b"])
+def test_a_first_stage_with_interactions_is_the_ordinary_fit_and_is_saved(instruments, tmp_path):
+    data = market()
+    suora.fit(f"y ~ x * a | d ~ {instruments}", data).save(tmp_path / "model.json")
+    stage = suora.load(tmp_path / "model.json").first_stage["d"]
+    peer = smf.ols(f"d ~ x * a + {instruments}", data).fit()
+    assert np.asarray(stage.predict(data)) == pytest.approx(peer.fittedvalues.to_numpy(), rel=1e-9)
+    assert suora.fit(stage.formula, data).sse == pytest.approx(peer.ssr)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + x:d | d ~ a", "y ~ x | d ~ a + a:d"])
+def test_an_interaction_with_an_instrumented_term_is_not_exogenous(formula):
+    with pytest.raises(SuoraError, match="Instrument both"):
+        suora.fit(formula, market())

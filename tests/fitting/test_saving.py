@@ -12,7 +12,6 @@ import scipy.stats
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from sklearn.linear_model import Lasso
 
 import exact
@@ -171,7 +170,12 @@ def two_stage():
 @pytest.mark.parametrize(
     ("name", "peer"),
     [
-        ("spline", lambda: smf.wls("y ~ bs(year, df=4) + g", TABLE.query("w > 1"), weights=1 / TABLE.query("w > 1")["w"]).fit()),
+        (
+            "spline",
+            lambda: smf.wls(
+                "y ~ bs(year, df=4) + g", TABLE.query("w > 1"), weights=1 / TABLE.query("w > 1")["w"]
+            ).fit(),
+        ),
         ("effects", lambda: smf.ols("y ~ year + Q('a b') + C(firm) + g", TABLE).fit()),
         ("instruments", two_stage),
         ("constraints", lambda: smf.ols("y ~ I(year - Q('a b'))", TABLE).fit()),

@@ -80,4 +80,4 @@ if __name__ == "__main__":
     import resource
 
     resource.setrlimit(resource.RLIMIT_DATA, (2**33, 2**33))
-    print(count_fits(0, 2000, sys.argv[1]))
+    print(count_fits(0, 3000, sys.argv[1]))

@@ -20,6 +20,7 @@ from suora.fitting.options import Options
 from suora.fitting.robust import robust_covariance
 from suora.fitting.submodels import Subfit
 from suora.formula.tree import Arithmetic, Constant, Expression, Formula, Name, Poly, Text
+from suora.formula.unparse import joined_terms
 from suora.inference.hat_matrix import HatMatrix
 from suora.inference.hypotheses import f_test
 from suora.inference.meat import ClusterSums, cluster_sums, plain_meat
@@ -66,7 +67,7 @@ def two_stages(
     for place in instrumented:
         first_formula = Formula(
             _as_expression(design, place),
-            formula.exogenous + formula.instruments,
+            joined_terms(formula.exogenous, formula.instruments),
             formula.intercept,
             (),
             formula.effects,

@@ -48,6 +48,7 @@ _ADDED_IN_VERSION_2 = (
     "fixed_effects",
     "first_stage",
     "penalty",
+    "term_order",
 )
 _FUNCTIONS_OF_VERSION_1 = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "center", "scale", "-")
 _UNCORRELATED = ("HC0", "HC1", "HC2", "HC3")  # the labels of robust errors that take the rows to be independent
@@ -99,6 +100,11 @@ def _as_json(fit: Results) -> Json:
         "design": {**design.saved(), **shifts, "dates": design.dates},
         "solution": _solution_as_json(solution),
     }
+    if design.formula and not design.formula.instruments:
+        # A formula reads back with its interactions last, but a first stage has its instruments after them.
+        terms = design.formula.terms
+        if (order := sorted(range(len(terms)), key=lambda place: len(terms[place]))) != sorted(order):
+            model["term_order"] = np.argsort(order).tolist()
     if fit.roles.where is not None:
         model["where"] = fit.roles.where
     if isinstance(fit.roles.weights, Computed) or (design.formula and _needs_version_2(design.formula)):
@@ -275,7 +281,11 @@ def read_model(path: str | os.PathLike[str], kind: type[Loaded]) -> Loaded:
 
 
 def _results(model: Json, kind: type[Loaded]) -> Loaded:
-    design, counts, roles = _design(model["design"]), _row_counts(model["census"]), model["roles"]
+    design, counts, roles = (
+        _design(model["design"], model.get("term_order")),
+        _row_counts(model["census"]),
+        model["roles"],
+    )
     _require(design.names == _texts(model["names"]), "its terms do not match its formula")
     _require(counts.n and model["table_kind"] in ("polars", "pandas", "arrow"), "its rows are not described")
     design.conventions = {name: _convention(each) for name, each in _typed(dict, model.get("conventions", {})).items()}
@@ -385,7 +395,7 @@ def _row_counts(saved: Json) -> RowCounts:
     return RowCounts(n, n_rows, n_dropped, n_weightless, float(saved["log_weights"]), missing)
 
 
-def _design(saved: Json) -> Design:
+def _design(saved: Json, term_order: Json) -> Design:
     size, dates = len(saved["centres"]), _texts(saved["dates"])
     shifts = Shifts(_finite(saved["centres"], size), _units(saved["units"], size), _finite(saved["rounding"], size))
     if saved["kind"] == "arrays":
@@ -393,6 +403,9 @@ def _design(saved: Json) -> Design:
         _require(columns is None or len(columns) == n_predictors, "its columns do not match its terms")
         return ArrayDesign(_typed(bool, saved["intercept"]), shifts, n_predictors, columns, dates)
     formula = expand(parse(saved["formula"]), {})
+    if term_order is not None:
+        _require(sorted(term_order) == list(range(len(formula.terms))), "its terms do not match its formula")
+        formula = replace(formula, terms=tuple(formula.terms[place] for place in term_order))
     pairs = zip(standardised_calls(formula), saved["standardised"], strict=True)
     learned: dict[Any, tuple[float, ...]] = {call: (float(mean), float(divisor)) for call, (mean, divisor) in pairs}
     for spline, knots in zip(splines_of(formula), saved.get("knots", []), strict=True):

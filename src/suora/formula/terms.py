@@ -251,6 +251,11 @@ def _excluded_instruments(
             raise SuoraError(
                 f"{label} is instrumented, so it cannot also be an instrument or stand before the |. Remove it there."
             )
+        if within := next((other for other in exogenous + instruments if set(term) < set(other)), None):
+            raise SuoraError(
+                f"{label} is instrumented, so {':'.join(map(label_of, within))} cannot count as exogenous. "
+                'Instrument both, as in "y ~ x | price + price:x ~ tax + tax:x".'
+            )
         if any(isinstance(variable, Spline) for variable in term):
             raise SuoraError(
                 f"{label} is a spline, which cannot be instrumented. Use poly(), or make its columns beforehand."

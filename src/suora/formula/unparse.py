@@ -63,6 +63,13 @@ def _sum(terms: Sequence[Term], intercept: bool = True) -> str:
     return (text if intercept else f"0 + {text}") if text else start
 
 
+def joined_terms(first: tuple[Term, ...], later: tuple[Term, ...]) -> tuple[Term, ...]:
+    """The terms of two sums, with one order of the variables in all their interactions, as one sum must have."""
+    order = dict.fromkeys([*_order_to_declare(first), *(variable for term in first + later for variable in term)])
+    places = {variable: place for place, variable in enumerate(order)}
+    return first + tuple(tuple(sorted(term, key=places.__getitem__)) for term in later)
+
+
 def _order_to_declare(terms: Sequence[Term]) -> list[Variable]:
     """The variables of the interactions, where listing the terms would mention them in another order.
 

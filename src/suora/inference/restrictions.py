@@ -165,7 +165,7 @@ def _differences(what: str, typed: str, sides: Sequence[Expression], at_zero: Li
 class _Scanner:
     def __init__(self, text: str, names: Sequence[str], terms: Mapping[str, Sequence[int]]) -> None:
         self.text, self.at, self.names, self.terms = text.strip(), 0, names, terms
-        self.longest = 3 * max(map(len, names)) + 20
+        self.longest = 3 * max(map(len, names), default=0) + 20
         self.exact: dict[str, list[int]] = defaultdict(list)
         self.loose: dict[str, list[int]] = defaultdict(list)
         for place, name in enumerate(names):

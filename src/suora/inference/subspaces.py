@@ -27,7 +27,7 @@ class Subspaces:
         if not solution.is_projection:
             raise SuoraError(
                 f"{purpose} needs an ordinary least-squares fit with standard errors, and this fit has none: "
-                "its notes say why. Fit again without ridge, with fewer terms than rows, or on dense data."
+                "its notes say why. Fit again without a penalty, with fewer terms than rows, or on dense data."
             )
         assert solution.r is not None
         assert solution.r_inverse is not None

@@ -28,7 +28,6 @@ from suora.numerics.linalg import diagonal, dot, for_each_problem
 _PANEL = 24  # columns eliminated one by one between two matrix products
 _HUGE = 1e300  # a pivot so large that its column takes nothing out of the later ones
 _NUDGE = 4.0
-_SUSPECT = 1e4  # times a column's own noise: a smaller pivot may be what is left of an exact relation
 _MOST_ATTEMPTS = 4
 
 
@@ -103,7 +102,7 @@ def _by_lapack(gram: Floats, p: int, test: _RankTest, dropped: list[int], trusts
     # The transpose of an upper triangle is a lower one in LAPACK's memory order, so nothing is copied.
     if lapack.dpotrf(r.T, True, True, True)[1]:
         return None
-    if size > _PANEL and not trusts_pivots and (pivots * pivots < _SUSPECT * test.noise_squares).any():
+    if size > _PANEL and not trusts_pivots and (_are_suspect(pivots, test.noise_squares)).any():
         return None
     r[others] = 0.0
     squares = filled(size, 1.0).copy()
@@ -120,6 +119,11 @@ def _by_lapack(gram: Floats, p: int, test: _RankTest, dropped: list[int], trusts
     return Cholesky(r, directions, kept, squares, noise_squares, is_clear)
 
 
+def _are_suspect(pivots: Floats, noise_squares: Floats) -> Mask:
+    """What is left of an exact relation is the noise of all its terms, which may be every level of a factor."""
+    return pivots * pivots < 100 * max(len(pivots), 100) * noise_squares
+
+
 def _suspects(gram: Floats, p: int, test: _RankTest, dropped: list[int]) -> list[int]:
     """The terms that are probably aliased. Raising the diagonal by a few times its noise lets LAPACK get past them."""
     r, noise = gram[:p, :p].copy(), test.noise_squares[:p]
@@ -129,7 +133,7 @@ def _suspects(gram: Floats, p: int, test: _RankTest, dropped: list[int]) -> list
     if failed := lapack.dpotrf(r.T, True, False, True)[1]:
         is_dropped[failed - 1] = True
     else:
-        is_dropped |= pivots * pivots < _SUSPECT * noise
+        is_dropped |= _are_suspect(pivots, noise)
     return np.flatnonzero(is_dropped).tolist()
 
 
