@@ -1,5 +1,7 @@
 """Cross-validated penalties beside scikit-learn and celer, and the cost of folds and of best subsets."""
 
+from functools import partial
+
 import celer
 import numpy as np
 from sklearn import linear_model
@@ -42,6 +44,11 @@ def races():
         {"scikit-learn": lambda: linear_model.RidgeCV(alphas).fit(x, y)},
         10,
     )
+    for n, p in (150, 7), (40_000, 33), (3000, 2000):
+        rows = sparse_truth(n, p)
+        for name in "Ridge", "Lasso":
+            ours, peer = (partial(getattr(module, name)(0.1).fit, *rows) for module in (suora, linear_model))
+            yield Race(f"{name}(0.1), {n:,}×{p:,}", ours, {"scikit-learn": peer})
     plain = {"the plain fit": lambda: suora.fit(x, y).std_error}
     yield Race("cross_validate, 10 folds, 1,000,000×20", lambda: suora.cross_validate(x, y), plain, 0.25)
     yield Race("select by lasso, 10 folds, 1,000,000×20", lambda: suora.select(x, y), plain, 0.1)

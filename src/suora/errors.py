@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
+from types import FrameType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -43,9 +44,14 @@ class Caution(str):
 def warn(message: str) -> None:
     """Raise a `SuoraWarning` that points at the caller's own line."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and (frame.f_code.co_filename.startswith(_PACKAGE) or _is_errstate(frame)):
         level, frame = level + 1, frame.f_back
     warnings.warn(str(message), SuoraWarning, stacklevel=level)
+
+
+def _is_errstate(frame: FrameType) -> bool:
+    """NumPy's decorator stands between some of suora's functions."""
+    return frame.f_code.co_qualname.startswith("errstate.")
 
 
 def announce(notes: Iterable[str]) -> None:

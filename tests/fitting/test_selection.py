@@ -277,3 +277,13 @@ def test_bad_input_is_named(call, keywords, message):
 def test_too_many_subsets_are_refused_with_advice():
     with pytest.raises(SuoraError, match="forward"):
         suora.select(np.random.default_rng(0).normal(size=(99, 26)), np.arange(99), "subsets")
+
+
+def test_levels_that_no_fold_shares_are_one_warning_or_an_error():
+    table = rows()
+    with pytest.raises(SuoraError, match="cut across the levels"):
+        suora.cross_validate("y ~ a | part", table, folds="part")
+    table.loc[[0, 1], "kind"] = ["only here", "only there"]
+    with pytest.warns(SuoraWarning, match="2 folds have 2 rows") as caught:
+        suora.cross_validate("y ~ a + kind", table, folds="part")
+    assert [warning.filename for warning in caught] == [__file__]

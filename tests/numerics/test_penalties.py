@@ -194,3 +194,36 @@ def test_a_lasso_whose_slopes_add_up_to_zero(seed, shape):
 def test_bad_input_is_named(keywords, message):
     with pytest.raises(SuoraError, match=message):
         suora.fit(*problem(0)[:2], **keywords)
+
+
+@pytest.mark.parametrize("lasso", [0, 1e-4])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_refined_penalised_fit_has_the_digits_that_it_claims(seed, lasso):
+    """Too large for extended precision from the start, and too collinear for plain moments alone."""
+    rng, (n, p) = np.random.default_rng(seed), (5000, 6)
+    x = rng.normal(size=(n, 1)) + 10.0 ** -(seed / 2) * rng.normal(size=(n, p)) + 50
+    y = x @ rng.normal(size=p) + rng.normal(size=n)
+    fit = suora.fit(x, y, ridge=0.25, lasso=lasso)
+    active = np.flatnonzero(fit.coef[1:])
+    # A further row for each slope, of 0.5 in its column, adds the ridge and the lasso's pull.
+    rows = np.vstack((np.column_stack((np.ones(n), x[:, active])), 0.5 * np.eye(len(active) + 1)[1:]))
+    pulls = -2 * n * lasso * np.sign(fit.coef[1:][active])
+    truth = exact.least_squares(list(rows.T), np.append(y, pulls))
+    errors = np.abs(fit.coef[np.append(0, active + 1)] - np.array(truth.coef, dtype=float))
+    assert fit.digits >= 10
+    assert (errors <= 10**-fit.digits * np.maximum(np.abs(np.array(truth.coef, dtype=float)), truth.std_error)).all()
+
+
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("lasso", [0.3, 0.003])
+def test_a_lasso_of_many_terms_is_optimal(lasso, is_sparse):
+    x, y, w = problem(0, 900, 520)
+    assert_optimal(suora.fit(sparse.csr_array(x) if is_sparse else x, y, weights=w, lasso=lasso), x, y, w, lasso)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_of_two_columns_that_repeat_each_other_the_lasso_takes_the_first(seed):
+    x, y, _ = problem(seed, 77, 3)
+    is_high = 1.0 * (y > np.quantile(y, 0.3))
+    fit = suora.fit(np.column_stack((is_high, 1 - is_high, x)), y + 3 * is_high, lasso=0.05)
+    assert fit.coef[1] > 0 == fit.coef[2]

@@ -73,8 +73,8 @@ class LinearEstimator:
             self._require_finite(x[:] if isinstance(x, FrameColumns) else x)
             raise
 
-    def _passes(self, source: ArraySource) -> Passes:
-        return Passes(source, ArrayDesign(bool(self.fit_intercept)))
+    def _passes(self, source: ArraySource, is_lasso: bool = False) -> Passes:
+        return Passes(source, ArrayDesign(bool(self.fit_intercept)), is_lasso=is_lasso)
 
     def _solve(self, passes: Passes, each_options: Sequence[Options], is_vector: bool) -> Self:
         """Fit each target, under its own options or all under one, and set the attributes."""

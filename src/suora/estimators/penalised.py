@@ -77,7 +77,12 @@ class _OneNet(_Net):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         source, is_vector = self._opened(X, y, sample_weight)
         with self._solving(source):
-            return self._solve_net(self._passes(source), float(self.alpha), float(self.l1_ratio), is_vector)
+            return self._solve_net(
+                self._passes(source, bool(self.alpha and self.l1_ratio)),
+                float(self.alpha),
+                float(self.l1_ratio),
+                is_vector,
+            )
 
 
 class ElasticNet(_OneNet, linear_model.ElasticNet):  # type: ignore[misc]

@@ -17,7 +17,7 @@ from suora.fitting.options import Options
 from suora.numerics.design_matrix import AnotherPass, DesignMatrix
 from suora.numerics.double_double import MOST_SPLITS, ONE_PASS_SPLITS, Indices
 from suora.numerics.moments import Moments, RowCounts
-from suora.numerics.normal_equations import NO_VERDICTS, STANDARD, Verdicts
+from suora.numerics.normal_equations import NO_VERDICTS, STANDARD, WANTED_DIGITS, Verdicts
 from suora.numerics.precision import SMALL_VALUES, factored, foreseen_splits, solve
 from suora.numerics.solution import Solution
 from suora.numerics.solvers.rows import WholeMatrix
@@ -37,6 +37,7 @@ _TELLING_ROWS = 10_000
 _MOST_JUDGED_IN_BATCHES = 64  # columns; to solve every batch of a wider model would cost more than its moments
 _RESPONSE = ""  # among the names of columns, none of which is empty
 
+_LEAST_LASSO_TERMS, _MOST_LASSO_VALUES = 500, 50_000_000  # of a lasso that copies X to work on its rows
 _MOST_DENSIFIED = 4_000_000  # values of a wide sparse matrix
 _MOST_CONSTRAINED = 200_000_000  # values that the non-negative solver may hold
 
@@ -44,16 +45,19 @@ _MOST_CONSTRAINED = 200_000_000  # values that the non-negative solver may hold
 class Passes:
     """The rows of a fit, as an `AnotherPass`. `moments` is None for arrays too wide to have any."""
 
-    def __init__(self, source: Source, design: Design, folds: "Folds | None" = None) -> None:
-        """With `folds`, the first pass is theirs."""
+    def __init__(self, source: Source, design: Design, folds: "Folds | None" = None, is_lasso: bool = False) -> None:
+        """With `folds`, the first pass is theirs. A lasso of many terms tries to do without their moments."""
         self.source, self.matrix = source, None  # while there is only one batch, later passes need not read it again
         self.moments: Moments | None
+        self.are_moments_put_off = False
         if isinstance(source, ArraySource):
             self.matrix = matrix = design.learn(source.arrays)
             self.design = cast(Design, matrix.basis)
             self.moments = None
             if not self._is_too_wide(source.arrays.x):
-                self.moments = _checked(matrix.moments() if folds is None else folds.moments(matrix), matrix)
+                self.are_moments_put_off = is_lasso and _suits_lasso_by_rows(source.arrays.x)
+                if not self.are_moments_put_off:
+                    self.moments = _checked(matrix.moments() if folds is None else folds.moments(matrix), matrix)
         elif folds is not None:
             self.moments = Source.total(source, partial(self._fold_moments, design, folds, itertools.count()))
             self.design = cast(Design, self.moments.basis)
@@ -125,6 +129,12 @@ class Passes:
     def whole_matrix(self) -> WholeMatrix:
         """Every row in memory at once."""
         return WholeMatrix.of(list(self.matrices()), self.design.has_intercept, self.design.n_columns)
+
+
+def _suits_lasso_by_rows(x: Any) -> bool:
+    """That needs the products of the active columns alone, which are usually few."""
+    is_small = is_sparse(x) or (isinstance(x, np.ndarray) and x.size <= _MOST_LASSO_VALUES)
+    return is_small and x.shape[1] >= _LEAST_LASSO_TERMS
 
 
 @np.errstate(all="ignore")
@@ -231,6 +241,13 @@ def _why_no_rows(counts: RowCounts) -> str:
 
 def solutions_of(passes: Passes, options: Options) -> list[Solution]:
     """One for each response."""
+    if passes.are_moments_put_off and passes.matrix is not None and passes.moments is None:
+        require_any_row(passes.matrix.row_counts())
+        if options.lasso and not options.constraints:
+            solutions = solutions_of_rows(passes.whole_matrix(), options.penalty(passes.design))
+            if min(solution.digits for solution in solutions) >= WANTED_DIGITS:
+                return solutions
+        passes.moments = _checked(passes.matrix.moments(), passes.matrix)
     if passes.is_by_rows and options.constraints and passes.moments is None:
         if passes.matrix is None or passes.design.n_columns > MOST_SPARSE_TERMS:
             raise SuoraError(f"{keyword('constraints')} takes at most {MOST_SPARSE_TERMS:,} terms here. Use fewer.")

@@ -82,6 +82,7 @@ def validation_columns(
         require_any_row(counts)
         names = folds.in_order(counts.n_rows)
         sums = np.full((_N_SUMS, len(names)), np.nan)
+    unscored: dict[Any, int] = {}
     for number in np.flatnonzero(np.isnan(sums[0])).tolist():
         training, held_out = (_Part(source, learned, folds, partial(test, number)) for test in (np.not_equal, np.equal))
         with naming(f"the fit without fold {names[number]}"):
@@ -96,11 +97,18 @@ def validation_columns(
                 np.nan_to_num(sums[:, number])
                 + _error_sums(matrix, np.zeros(matrix.n_rows, np.uint8), [fit.solution])[:, 0]
             )
-        if unscored := held_out.n_rows - int(sums[-1, number]):
-            warn(
-                f"Fold {names[number]} has {counted(unscored, 'row')} that the other folds cannot predict, as "
-                "only it has their level or their relation between terms. They are left out of its score."
-            )
+        if n_unscored := held_out.n_rows - int(sums[-1, number]):
+            unscored[names[number]] = n_unscored
+    if not sums[-1].any():
+        raise SuoraError(
+            "No held-out row has levels that the other folds know. Choose folds that cut across the levels."
+        )
+    if unscored:
+        which = f"Fold {next(iter(unscored))} has" if len(unscored) == 1 else f"{len(unscored):,} folds have"
+        warn(
+            f"{which} {counted(sum(unscored.values()), 'row')} that the other folds cannot predict, as no other has "
+            "their level or their relation between terms. They are left out of the scores."
+        )
     n, weight, sse, absolute, total, squares, _ = sums[:, list(names)]
     spread = squares - total**2 / weight
     figures = {"sse": sse + 0 / weight, "rmse": np.sqrt(sse / weight), "mae": absolute / weight}

@@ -126,7 +126,13 @@ def further_grids(fit: Results) -> Iterator[Grid]:
             "a small p means that the instruments disagree",
         ]
         rows = [
-            (shorten(test, 2 * _NAME), number(statistic, 4), count(df), p_value(p), "" if math.isnan(p) else meaning)
+            (
+                shorten(test, 2 * _NAME),
+                number(statistic, 4),
+                count(df),
+                p_value(p),
+                meaning if not math.isnan(p) else "" if df else "needs more instruments than instrumented terms",
+            )
             for (test, statistic, df, p), meaning in zip(fit.instrument_tests, asks, strict=False)
         ]
         yield Grid(("Test of the instruments", "Statistic", "df", "p", ""), rows, "<...<")

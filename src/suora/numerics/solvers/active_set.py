@@ -17,6 +17,7 @@ from suora.numerics.centred import CentredProducts
 from suora.numerics.double_double import Floats, Indices, Mask
 
 _SLACK = 1e-12  # of the response's length: a gradient that passes its penalty by less does not count
+_TIED = 1e3  # times the slack: gradients that differ by less are equal
 _SINGULAR = 1e-11  # added to a pivot below it. The step along a dependent column is then long, and a zero stops it
 _MOST_PRODUCTS = 300_000_000  # of the active columns with all columns
 _FEW = 8  # slopes that leave together; for more, it is quicker to factor anew
@@ -167,7 +168,9 @@ class ActiveSet:
                 entering, most = entering[: 0 if not step or leaving is not None else None], 1
                 self.binding = [row for row in self.binding if row != leaving]
             if len(entering) > 1:
-                entering = entering[np.argsort(-excess[entering], kind="stable")[:most]]
+                # Of columns that repeat each other the earliest enters, whichever the rounding favours.
+                steps = np.round(excess[entering] / (_TIED * self._slack or 1.0))
+                entering = entering[np.argsort(-steps, kind="stable")[:most]]
             if len(entering):
                 self._enter(entering, np.sign(reduced[entering]), are_optional=True)
             if self.size:

@@ -17,7 +17,7 @@ import numpy as np
 from suora.errors import SuoraError
 from suora.numerics.basis import Basis, ChangeOfBasis, Submodel
 from suora.numerics.centred import MomentProducts
-from suora.numerics.design_matrix import AnotherPass
+from suora.numerics.design_matrix import AnotherPass, residual_sums
 from suora.numerics.double_double import (
     DOUBLE_ROUNDOFF,
     MOST_SPLITS,
@@ -46,7 +46,7 @@ from suora.numerics.sparse import Combination, SparseMatrix, composed
 # precision is cheap, they count from this share of it.
 _FEW_TERMS, _FAINT = 100, 1e-2
 _FAINT_PART = 1e-7  # of a relation between terms
-_CHEAP_VALUES = 2_000_000  # rows times columns
+_CHEAP_VALUES = 250_000  # rows times columns
 _MOST_EXCHANGES = 200
 _TIE = 1e-13  # relative; a constraint or a condition of optimality that is missed by less is met
 
@@ -63,7 +63,7 @@ def constrained_solution(
         return replace(free, method=Method.POSITIVE)
     problem, state = _Problem(plain, free, penalty), None
     while True:
-        solution, state = problem.solve(moments, state)
+        solution, state = problem.solve(moments, state, another_pass)
         is_enough = solution.digits >= WANTED_DIGITS and solution.sse_error <= STANDARD.sse
         if is_enough or another_pass is None or moments.splits == MOST_SPLITS:
             break
@@ -200,7 +200,7 @@ class _Problem:
             independent=independent | (known is not None and known), determined=None
         )
 
-    def solve(self, moments: Moments, state: State | None) -> tuple[Solution, State]:
+    def solve(self, moments: Moments, state: State | None, another_pass: AnotherPass | None) -> tuple[Solution, State]:
         """From a state, or else from the guess in float64."""
         equations, state, is_settled = exchanged(partial(self._examine, moments), state or self._guess())
         penalty, plain = self._penalty, self._plain
@@ -209,6 +209,14 @@ class _Problem:
             method = Method.POSITIVE_RIDGE if penalty.positive else Method.RIDGE
             method = (Method.ELASTIC_NET if penalty.ridge else Method.LASSO) if penalty.lasso else method
             solution = _penalised_solution(equations, moments, plain, self._ridges, method)
+            is_plain = not (moments.splits or penalty.constraints) and moments.bias is None
+            if (
+                solution.digits < WANTED_DIGITS
+                and another_pass
+                and is_plain
+                and self._refine(equations, state, another_pass)
+            ):
+                solution = _penalised_solution(equations, moments, plain, self._ridges, method)
             solution = replace(solution, digits=min(solution.digits, self._digits_of_penalties(equations, solution)))
         else:
             equations.sharpen()
@@ -221,6 +229,21 @@ class _Problem:
         if not is_settled and self._broken(np.nan_to_num(solution.coef), range(len(penalty.constraints)), 1e-9):
             raise contradiction(penalty.constraints, penalty.positive)
         return replace(solution, binding=binding, digits=solution.digits * is_settled), state
+
+    def _refine(self, equations: NormalEquations, state: State, another_pass: AnotherPass) -> bool:
+        """A step against the rows, at O(np). Returns whether it holds, which needs a state that is beyond doubt."""
+        column, size = self._column, cast(_Penalised, equations.moments.basis).size
+        signs, columns = np.array(state), np.array([column])
+        zeros = self._first + np.flatnonzero(signs == 0)
+        if not equations.inverse_error <= STANDARD.inverse or self._worth_freeing(equations, zeros, [], -1.0):
+            return False
+        maps = equations.remainder_maps(columns)
+        with_basis, squares = another_pass.total(partial(residual_sums, splits=1), maps[:, :size], None).parts
+        extra = maps[:, size:] @ equations.moments.gram[size:, size:]
+        squares = squares + np.vecdot(extra, maps[:, size:])
+        equations.refine(columns, concatenate((with_basis.T, Double.of(extra.T))).T, squares, 1)
+        coef = equations.change.coefficients(column, equations.cholesky.directions[:, column])
+        return not (self._is_signed and (coef[self._first :] * signs < 0).any())
 
     def _guess(self) -> State:
         penalty, n_slopes = self._penalty, self._p - self._first
@@ -298,8 +321,13 @@ class _Problem:
 
         return [place for place in places if is_broken(self._penalty.constraints[place])]
 
-    def _worth_freeing(self, equations: NormalEquations, zeros: Indices, binding: list[int]) -> dict[int, int]:
-        """The zeros and the binding inequalities that break their condition of optimality, each with its new state."""
+    def _worth_freeing(
+        self, equations: NormalEquations, zeros: Indices, binding: list[int], leniency: float = 1.0
+    ) -> dict[int, int]:
+        """The zeros and the binding inequalities that break their condition of optimality, each with its new state.
+
+        With a `leniency` of -1, so do the zeros that meet it only within rounding.
+        """
         if not (binding or (self._is_signed and len(zeros))):
             return {}
         change, factor, column, p = equations.change, equations.cholesky, self._column, self._p
@@ -329,7 +357,7 @@ class _Problem:
             gradient, doubt = gradient - multipliers @ matrix, doubt + slack @ np.abs(matrix)
             loose = compress(binding, multipliers > slack)
             wanted = {p - self._first + at: 1 for at in loose if not self._penalty.constraints[at].is_equation}
-        excess = (gradient if self._penalty.positive else np.abs(gradient)) - self._lassos - doubt
+        excess = (gradient if self._penalty.positive else np.abs(gradient)) - self._lassos - leniency * doubt
         places = (at - self._first for at in zeros[excess[zeros] > 0].tolist())
         return wanted | {at: int(np.sign(gradient[at + self._first])) for at in places if at not in self._penalty.held}
 
