@@ -33,7 +33,7 @@ _SMALL_AND_PLAIN = Target(1e-12, 1e-12, 1e-12, 1e-12)
 def solve(
     moments: Moments, another_pass: AnotherPass | None, verdicts: Verdicts = NO_VERDICTS, target: Target = STANDARD
 ) -> NormalEquations:
-    """Solve one problem to a target, or as near to it as can be had. Small ones seek 13 digits."""
+    """Solve one problem to a target, or as near to it as can be had. By default, small ones seek 13 digits."""
     size = len(moments.noise)
     if another_pass is None:
         if moments.splits and size > _LARGEST_QUICK_EXTENDED:
@@ -43,7 +43,7 @@ def solve(
         equations = factored(moments, verdicts, is_final=True)
         equations.sharpen()
         return equations
-    is_small = is_small_problem(moments)
+    is_small = target is STANDARD and is_small_problem(moments)
     equations, target = factored(moments, verdicts), _SMALL if is_small else target
     shortfall = equations.shortfall(_SMALL_AND_PLAIN if is_small and not moments.splits else target)
     while not shortfall <= 1 and (higher := _next_rung(equations, another_pass, target, shortfall)):
