@@ -1,8 +1,10 @@
 """Correct digits of the coefficients, against exact arithmetic: `python -m benchmarks.accuracy [NIST_FOLDER]`."""
 
+import runpy
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,9 @@ from sklearn.linear_model import LinearRegression
 
 import suora
 from benchmarks import data
-from tests import exact
+
+# By its path, as some of the peers install a package called tests.
+exact = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "tests" / "exact.py")))
 
 _NIST_DEGREES = {"norris": 1, "pontius": 2, "filip": 10, "wampler1": 5, "wampler3": 5, "wampler5": 5}
 

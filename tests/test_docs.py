@@ -40,6 +40,12 @@ def test_commands_on_the_examples_succeed(page, tmp_path, monkeypatch, capsys):
         assert run(shlex.split(command)) == 0, command + capsys.readouterr().err
 
 
+def test_the_readme_shows_what_its_command_prints(coffee, capsys):
+    assert run(["fit", coffee, "backspaces ~ coffee"]) == 0
+    shown = re.search(r"```text\n(.*?)\n\.\.\.\n```", PAGES[0].read_text("utf-8"), re.DOTALL)[1]
+    assert capsys.readouterr().out.startswith(shown)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)

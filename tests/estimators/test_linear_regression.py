@@ -13,9 +13,10 @@ from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import PolynomialFeatures
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
+import suora
 from exact import least_squares
 from suora import LinearRegression
 
@@ -127,3 +128,19 @@ def test_without_scikit_learn_the_error_says_how_to_install_it():
         "pip install '.[sklearn]'"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+@pytest.mark.parametrize("drop", [None, "first"])
+def test_many_one_hot_columns_give_the_shortest_slopes_and_their_errors_when_asked(drop):
+    rng = np.random.default_rng(0)
+    levels, weights = rng.integers(0, (900, 200, 5), (8000, 3)), rng.uniform(1, 2, 8000)
+    x, y = OneHotEncoder(drop=drop).fit_transform(levels), np.sin(levels).sum(axis=1) + rng.normal(size=8000)
+    peer = linear_model.LinearRegression(tol=1e-10).fit(x.toarray(), y, weights)
+    model = suora.LinearRegression().fit(x[:50], y[:50]).fit(x, y, weights)
+    assert "fit_" not in vars(model)
+    assert [model.intercept_, *model.coef_] == pytest.approx([peer.intercept_, *peer.coef_], abs=1e-9)
+    sse = weights @ (y - peer.predict(x)) ** 2
+    x.data[:], y[:] = 0, 0
+    loaded = pickle.loads(pickle.dumps(model))
+    assert "_whole_fit" not in vars(loaded)
+    assert (loaded.fit_.sse, model.fit_.n, model.rank_) == pytest.approx((sse, 8000, peer.rank_))

@@ -1,16 +1,27 @@
 """`suora.LinearRegression`: scikit-learn's estimator, on suora's engine."""
 
-from typing import Any, Self
+from contextlib import suppress
+from copy import copy, deepcopy
+from functools import cached_property, partial
+from typing import Any, Self, cast
 
 import numpy as np
 
+from suora.data.arrays import ArraySource, is_sparse
 from suora.estimators.base import LinearEstimator
+from suora.fitting.fit import Fit
 from suora.fitting.options import Options
+from suora.fitting.passes import MOST_SPARSE_TERMS
 from suora.numerics.double_double import Floats
 from suora.numerics.solution import Method
+from suora.numerics.solvers.iterative import NotConverged, shortest_by_restarts
 
 # isort: split
 from sklearn import linear_model
+
+_MANY_FEATURES, _USUAL_STEPS = 1000, 50
+_COST_OF_STEP = 300  # for each stored value, over that of a factor for each cubed column, allowing for several runs
+_ITERATED_DIGITS = 9  # these count from a hundredth of the typical slope, which is usually below its standard error
 
 
 class LinearRegression(LinearEstimator, linear_model.LinearRegression):  # type: ignore[misc]
@@ -24,10 +35,53 @@ class LinearRegression(LinearEstimator, linear_model.LinearRegression):  # type:
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit every column of `y` in one pass. `sample_weight` holds precision weights."""
         source, is_vector = self._opened(X, y, sample_weight)
+        for name in "fit_", "_whole_fit":
+            self.__dict__.pop(name, None)
         with self._solving(source):
-            self._solve(self._passes(source), [Options(positive=bool(self.positive))], is_vector)
-        self.rank_ = (self.fit_[0] if isinstance(self.fit_, list) else self.fit_).rank - int(self.fit_intercept)
-        return self
+            if (each_coef := self._iterated(source)) is None:
+                return self._by_moments(source, is_vector)
+        self._whole_fit = partial(copy(self)._by_moments, deepcopy(source), is_vector)
+        return self._set_coef(source.arrays.x, each_coef, is_vector)
+
+    def _by_moments(self, source: ArraySource, is_vector: bool) -> Self:
+        with self._solving(source):
+            return self._solve(self._passes(source), [Options(positive=bool(self.positive))], is_vector)
+
+    def _iterated(self, source: ArraySource) -> list[Floats] | None:
+        """The coefficients alone, where X is so sparse that steps on it cost less than a factor of its moments."""
+        (n, p), n_targets = source.arrays.x.shape, cast(Any, source.arrays.y).shape[1]
+        if self.positive or not is_sparse(source.arrays.x):
+            return None
+        most = p**3 // (_COST_OF_STEP * (source.arrays.x.nnz + 2 * n) * n_targets)
+        if most < _USUAL_STEPS or not _MANY_FEATURES <= p <= min(n // 2, MOST_SPARSE_TERMS):
+            return None
+        if not (passes := self._passes(source, tries_rows=True)).are_moments_put_off:
+            return None
+        matrix = passes.whole_matrix()
+        with suppress(NotConverged):
+            found = [shortest_by_restarts(matrix, target, most) for target in range(n_targets)]
+            if min(solution.digits for solution in found) >= _ITERATED_DIGITS:
+                return [solution.coef for solution in found]
+        return None
+
+    @cached_property
+    def fit_(self) -> Fit | list[Fit]:  # type: ignore[override]
+        """Where `coef_` came by iteration, this is worked out when first read, from a copy of the rows."""
+        fits = self._whole_fit().fit_
+        del self._whole_fit
+        return fits
+
+    def __getstate__(self) -> Any:
+        """A pickle never holds the rows."""
+        if "_whole_fit" in vars(self):
+            _ = self.fit_
+        return super().__getstate__()
+
+    @property
+    def rank_(self) -> int:
+        """Of X, centred if there is an intercept."""
+        fit = self.fit_[0] if isinstance(self.fit_, list) else self.fit_
+        return int(fit.rank - fit.design.has_intercept)
 
     @property
     def singular_(self) -> Floats:

@@ -73,8 +73,8 @@ class LinearEstimator:
             self._require_finite(x[:] if isinstance(x, FrameColumns) else x)
             raise
 
-    def _passes(self, source: ArraySource, is_lasso: bool = False) -> Passes:
-        return Passes(source, ArrayDesign(bool(self.fit_intercept)), is_lasso=is_lasso)
+    def _passes(self, source: ArraySource, tries_rows: bool = False) -> Passes:
+        return Passes(source, ArrayDesign(bool(self.fit_intercept)), tries_rows=tries_rows)
 
     def _solve(self, passes: Passes, each_options: Sequence[Options], is_vector: bool) -> Self:
         """Fit each target, under its own options or all under one, and set the attributes."""
@@ -88,14 +88,17 @@ class LinearEstimator:
                 build_fit(design, solution, passes.source, solution_notes(design, solution, options), options=options)
             )
             shortest.append(least.coef)
-        dtypes = [column.values.dtype for column in x.columns] if isinstance(x, FrameColumns) else [x.dtype]
-        dtype = np.float32 if np.result_type(*set(dtypes)) in (np.float16, np.float32) else np.float64
-        coef, first = np.array(shortest[0] if is_vector else shortest, dtype=dtype), int(self.fit_intercept)
         self.fit_: Fit | list[Fit] = fits[0] if is_vector else fits
-        self.coef_ = np.ascontiguousarray(coef[..., first:])
-        self.intercept_ = coef.T[0] if first else 0.0
         if (digits := min(fit.digits for fit in fits)) < _FEWEST_QUIET_DIGITS:
             warn(f"Only {int(digits)} digits of coef_ can be vouched for, as the features are close to collinear.")
+        return self._set_coef(x, shortest, is_vector)
+
+    def _set_coef(self, x: Any, each_coef: Sequence[Floats], is_vector: bool) -> Self:
+        dtypes = [column.values.dtype for column in x.columns] if isinstance(x, FrameColumns) else [x.dtype]
+        dtype = np.float32 if np.result_type(*set(dtypes)) in (np.float16, np.float32) else np.float64
+        coef, first = np.array(each_coef[0] if is_vector else each_coef, dtype=dtype), int(self.fit_intercept)
+        self.coef_ = np.ascontiguousarray(coef[..., first:])
+        self.intercept_ = coef.T[0] if first else 0.0
         return self
 
     def predict(self, X: Any) -> Any:

@@ -411,7 +411,7 @@ def fit_source(source: Source, design: Design, options: Options) -> Fit:
         source = source.holding()
     if is_robust := options.is_robust:
         source.require_repeatable("A robust or clustered standard error")
-    passes = Passes(source, design, is_lasso=bool(options.lasso))
+    passes = Passes(source, design, tries_rows=bool(options.lasso))
     design, working = passes.design, None
     if options.vcov in ("HC2", "HC3") and not design.has_leverages:
         raise SuoraError(

@@ -37,7 +37,7 @@ _TELLING_ROWS = 10_000
 _MOST_JUDGED_IN_BATCHES = 64  # columns; to solve every batch of a wider model would cost more than its moments
 _RESPONSE = ""  # among the names of columns, none of which is empty
 
-_LEAST_LASSO_TERMS, _MOST_LASSO_VALUES = 500, 50_000_000  # of a lasso that copies X to work on its rows
+_MANY_TERMS, _MOST_COPIED = 500, 50_000_000  # columns and values of an X whose rows are tried first
 _MOST_DENSIFIED = 4_000_000  # values of a wide sparse matrix
 _MOST_CONSTRAINED = 200_000_000  # values that the non-negative solver may hold
 
@@ -45,8 +45,8 @@ _MOST_CONSTRAINED = 200_000_000  # values that the non-negative solver may hold
 class Passes:
     """The rows of a fit, as an `AnotherPass`. `moments` is None for arrays too wide to have any."""
 
-    def __init__(self, source: Source, design: Design, folds: "Folds | None" = None, is_lasso: bool = False) -> None:
-        """With `folds`, the first pass is theirs. A lasso of many terms tries to do without their moments."""
+    def __init__(self, source: Source, design: Design, folds: "Folds | None" = None, tries_rows: bool = False) -> None:
+        """With `folds`, the first pass is theirs. `tries_rows` puts off the moments of arrays with many terms."""
         self.source, self.matrix = source, None  # while there is only one batch, later passes need not read it again
         self.moments: Moments | None
         self.are_moments_put_off = False
@@ -55,7 +55,7 @@ class Passes:
             self.design = cast(Design, matrix.basis)
             self.moments = None
             if not self._is_too_wide(source.arrays.x):
-                self.are_moments_put_off = is_lasso and _suits_lasso_by_rows(source.arrays.x)
+                self.are_moments_put_off = tries_rows and _suits_rows(source.arrays.x)
                 if not self.are_moments_put_off:
                     self.moments = _checked(matrix.moments() if folds is None else folds.moments(matrix), matrix)
         elif folds is not None:
@@ -131,10 +131,10 @@ class Passes:
         return WholeMatrix.of(list(self.matrices()), self.design.has_intercept, self.design.n_columns)
 
 
-def _suits_lasso_by_rows(x: Any) -> bool:
-    """That needs the products of the active columns alone, which are usually few."""
-    is_small = is_sparse(x) or (isinstance(x, np.ndarray) and x.size <= _MOST_LASSO_VALUES)
-    return is_small and x.shape[1] >= _LEAST_LASSO_TERMS
+def _suits_rows(x: Any) -> bool:
+    """A lasso needs the products of its active columns alone, and an iteration none, but both copy X."""
+    is_small = is_sparse(x) or (isinstance(x, np.ndarray) and x.size <= _MOST_COPIED)
+    return is_small and x.shape[1] >= _MANY_TERMS
 
 
 @np.errstate(all="ignore")

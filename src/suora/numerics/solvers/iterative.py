@@ -17,11 +17,17 @@ from suora.wording import keyword
 
 _OUT_OF_STEPS = (3, 6, 7)  # LSMR's codes for a condition number past its limit and for its last step
 _FEWEST_STEPS, _MOST_STEPS = 200, 10_000
+_MOST_RELATIONS = 12
 _UNDETERMINED = 3  # digits; fewer mean that the answer depends on where the steps began
 
 
 def iterate(
-    matrix: WholeMatrix, response: int, scales: Floats, ridge: float = 0.0, start: Floats | None = None
+    matrix: WholeMatrix,
+    response: int,
+    scales: Floats,
+    ridge: float = 0.0,
+    start: Floats | None = None,
+    most: int = _MOST_STEPS,
 ) -> Floats:
     """The slopes, by steps on the centred columns times `scales`, until rounding stops them."""
     x, n = matrix.predictors, len(matrix.responses)
@@ -38,7 +44,7 @@ def iterate(
 
     target = np.concatenate((matrix.centred(matrix.responses[:, response]), np.zeros(len(scales) if ridge else 0)))
     operator = LinearOperator((len(target), len(scales)), matvec=forward, rmatvec=backward, dtype=np.float64)
-    most = min(_FEWEST_STEPS + 20 * min(x.shape), _MOST_STEPS)
+    most = min(_FEWEST_STEPS + 20 * min(x.shape), most)
     # Beside a sparse product, BLAS has only vectors to work on, and its threads would just spin.
     with serial_blas(not isinstance(x, np.ndarray)):
         steps, outcome, n_steps = lsmr(operator, target, atol=0, btol=0, conlim=0, maxiter=most, x0=start)[:3]
@@ -99,6 +105,25 @@ def iterated_solution(matrix: WholeMatrix, response: int, ridge: float) -> Solut
         if scaled is None:
             raise
         return scaled
+
+
+def shortest_by_restarts(matrix: WholeMatrix, response: int, most: int) -> Solution:
+    """The shortest slopes where the columns have few relations, by runs of at `most` so many steps.
+
+    Steps on unit columns are quick, but end at any of the best fits. Two runs differ by a relation, so runs from random
+    starts collect the relations, until one brings nothing new and so shows the digits.
+    """
+    scales, random = unit_scales(matrix), np.random.default_rng(0)
+    first, relations = iterate(matrix, response, scales, most=most), np.zeros((len(scales), 0))
+    size = np.linalg.norm(first * matrix.norms) / math.sqrt(len(scales)) or 1.0
+    for n_relations in range(_MOST_RELATIONS + 1):
+        other = iterate(matrix, response, scales, 0.0, size * random.standard_normal(len(scales)), most)
+        trials = [slopes - relations @ (slopes @ relations) for slopes in (first, other)]
+        rank = int(np.count_nonzero(scales)) + matrix.change.has_intercept - n_relations
+        if (solution := matrix.solution(Method.ITERATIVE, response, trials, rank)).digits >= _UNDETERMINED:
+            return solution
+        relations = np.linalg.qr(np.column_stack((relations, other - first)))[0]
+    raise NotConverged(f"The terms have over {_MOST_RELATIONS} relations. Use {keyword('method', 'auto')}.")
 
 
 def _first_accurate(attempts: Sequence[Callable[[], Solution]]) -> Solution:
