@@ -51,4 +51,4 @@ def run(race):
     ratio = min(peers.values()) / ours
     others = ", ".join(f"{name} {duration(seconds)}" for name, seconds in shown.items())
     verdict = "" if ratio >= race.target else ", missed"
-    return f"| {race.work} | {duration(ours)} | {others} | {float(f'{ratio:.3g}'):g} | {race.target:.2g}{verdict} |"
+    return f"| {race.work} | {duration(ours)} | {others} | {float(f'{ratio:.3g}'):g} | {race.target:g}{verdict} |"

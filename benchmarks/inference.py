@@ -24,40 +24,40 @@ def races():
         return linear_reset(fit), het_breuschpagan(fit.resid, with_ones), fit.get_influence().cooks_distance
 
     yield Race(
-        "HC3, 1e6 x 10",
+        "HC3, 1e6×10",
         lambda: suora.fit(x, y, vcov="HC3").std_error,
         {"statsmodels": lambda: peer(cov_type="HC3").bse},
         target=12,
     )
     yield Race(
-        "5,000 clusters, 1e6 x 10",
+        "5,000 clusters, 1e6×10",
         lambda: suora.fit(x, y, cluster=groups).std_error,
         {"statsmodels": lambda: peer(cov_type="cluster", cov_kwds={"groups": groups}).bse},
         target=8,
     )
     yield Race(
-        "Newey-West with 20 lags, 1e6 x 10",
+        "Newey-West with 20 lags, 1e6×10",
         lambda: suora.fit(x, y, vcov="HAC", lags=20).std_error,
         {"statsmodels": lambda: peer(cov_type="HAC", cov_kwds={"maxlags": 20}).bse},
     )
     yield Race(
-        "observations, 1e6 x 10",
+        "observations, 1e6×10",
         lambda: suora.fit(x, y).observations(x, y),
         {"statsmodels (Cook's distance)": lambda: peer().get_influence().cooks_distance},
         target=6,
     )
     yield Race(
-        "all VIFs, 1e6 x 10",
+        "all VIFs, 1e6×10",
         lambda: suora.fit(x, y).vif(),
         {"statsmodels": lambda: [variance_inflation_factor(with_ones, column) for column in range(1, 11)]},
         target=100,
     )
-    yield Race("check, 1e6 x 10", lambda: suora.fit(x, y).check(x, y), {"statsmodels": peer_checks})
+    yield Race("check, 1e6×10", lambda: suora.fit(x, y).check(x, y), {"statsmodels": peer_checks})
 
     data, formula = frame(1_000_000, 10)
     data["firm"] = groups
     yield Race(
-        "formula clustered by firm, 1e6 x 10",
+        "formula clustered by firm, 1e6×10",
         lambda: suora.fit(formula, data, cluster="firm").std_error,
         {"pyfixest": lambda: pyfixest.feols(formula, data, vcov={"CRV1": "firm"}).se()},
     )

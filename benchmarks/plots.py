@@ -32,7 +32,7 @@ def races():
     x, y = realistic(1_000_000, 10)
     fit, model = suora.fit(x, y), sm.OLS(y, sm.add_constant(x)).fit()
     yield Race(
-        "fit plot, 1,000,000 x 10",
+        "fit plot, 1,000,000×10",
         lambda: _saved(fit.plot(x, y)),
         {"Matplotlib, every point": lambda: _every_point(model)},
         beside={f"suora {kind}": lambda kind=kind: _saved(fit.plot(x, y, kind)) for kind in ("diagnostics", "partial")},
