@@ -135,7 +135,7 @@ def test_many_one_hot_columns_give_the_shortest_slopes_and_their_errors_when_ask
     rng = np.random.default_rng(0)
     levels, weights = rng.integers(0, (900, 200, 5), (8000, 3)), rng.uniform(1, 2, 8000)
     x, y = OneHotEncoder(drop=drop).fit_transform(levels), np.sin(levels).sum(axis=1) + rng.normal(size=8000)
-    peer = linear_model.LinearRegression(tol=1e-10).fit(x.toarray(), y, weights)
+    peer = linear_model.LinearRegression().fit(x.toarray(), y, weights)
     model = suora.LinearRegression().fit(x[:50], y[:50]).fit(x, y, weights)
     assert "fit_" not in vars(model)
     assert [model.intercept_, *model.coef_] == pytest.approx([peer.intercept_, *peer.coef_], abs=1e-9)

@@ -109,7 +109,7 @@ def by_enumeration(a, y, matrix, bounds, n_equations):
     fits, rows = [], range(n_equations, len(bounds))
     for chosen in (list(each) for size in range(len(rows) + 1) for each in combinations(rows, size)):
         own = matrix[[*range(n_equations), *chosen]]
-        if np.linalg.matrix_rank(own) == len(own):
+        if not len(own) or np.linalg.matrix_rank(own) == len(own):
             system = np.block([[a.T @ a, own.T], [own, np.zeros((len(own),) * 2)]])
             coef = np.linalg.solve(system, np.append(a.T @ y, bounds[[*range(n_equations), *chosen]]))[: a.shape[1]]
             fits += [coef] * bool((matrix @ coef >= bounds - 1e-9).all())
