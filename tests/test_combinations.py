@@ -4,16 +4,17 @@ Each kind of model is held to a peer on one frame. Every other source, and the s
 """
 
 import warnings
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from scipy import sparse
 from sklearn import linear_model
 
 import suora
-from sources import REPEATABLE, ROUTES, TABLES, batches, fit_table
+from sources import ARRAYS, REPEATABLE, ROUTES, TABLES, as_numpy, batches, fit_table
 from suora import SuoraError, SuoraWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore::suora.SuoraWarning")
@@ -232,3 +233,31 @@ def test_every_model_rolls_or_is_refused(model):
     else:
         last = found[FRAME.query(keywords.get("where", "k > 0")).index[-1]]
         assert last == pytest.approx(on_a_frame(model).coef, rel=1e-8, abs=1e-9)
+
+
+@pytest.mark.parametrize("method", ["lasso", "forward"])
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_is_selected_alike_from_every_source_or_refused(model, method, tmp_path):
+    formula, keywords, _ = MODELS[model]
+
+    def errors(source):
+        return suora.select(formula, TABLES[source](COLUMNS, tmp_path), method, folds=3, **keywords).table
+
+    expected = outcome(errors, "pandas")
+    is_choosable = "~ z" not in formula and keywords.keys() <= {"weights", "counts", "where", "positive"}
+    assert isinstance(expected, SuoraError) != (is_choosable and (model, method) != ("positive", "forward"))
+    for source in "glob", "lazy", "dask", "generator":
+        assert_agrees(outcome(errors, source), expected, source)
+
+
+@pytest.mark.parametrize("kind", [*ARRAYS, "sparse"])
+@pytest.mark.parametrize("keywords", [{}, {"ridge": 9}, {"lasso": 0.3}, {"constraints": "x0 + x1 = 0"}], ids=str)
+def test_every_kind_of_array_agrees_with_the_formula(keywords, kind):
+    x, y, w = FRAME[["x", "u", "z"]].to_numpy(), FRAME["y"].to_numpy(), FRAME["w"].to_numpy()
+    table = {"x0": x[:, 0], "x1": x[:, 1], "x2": x[:, 2], "y": y}
+    given = (sparse.csr_array(x), y) if kind == "sparse" else (ARRAYS[kind](x), ARRAYS[kind](y))
+    fit, same = suora.fit(*given, weights=w, **keywords), suora.fit("y ~ .", table, weights=w, **keywords)
+    assert as_numpy(fit.predict(given[0])) == pytest.approx(same.predict(table), rel=1e-9)
+    for function in partial(suora.cross_validate, **keywords), lambda *rows, **more: suora.select(*rows, **more).table:
+        found, expected = (outcome(partial(function, weights=w, folds=3), *rows) for rows in (given, ("y ~ .", table)))
+        assert_agrees(found, expected, "folds")

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -144,3 +145,13 @@ def test_many_one_hot_columns_give_the_shortest_slopes_and_their_errors_when_ask
     loaded = pickle.loads(pickle.dumps(model))
     assert "_whole_fit" not in vars(loaded)
     assert (loaded.fit_.sse, model.fit_.n, model.rank_) == pytest.approx((sse, 8000, peer.rank_))
+
+
+def test_many_sparse_columns_are_not_iterated_where_that_would_hide_something():
+    rng = np.random.default_rng(0)
+    x, (a, b, y) = OneHotEncoder().fit_transform(rng.integers(0, 1200, (6000, 1))), rng.normal(size=(3, 6000))
+    with pytest.raises(ValueError, match="weight"):
+        LinearRegression().fit(x, y, np.zeros(6000))
+    with warnings.catch_warnings(action="ignore", category=suora.SuoraWarning):
+        model = LinearRegression().fit(sparse.hstack((x, np.column_stack((a, a + 1e-13 * b)))), y + 9 * b)
+    assert model.coef_[-1] == pytest.approx(9e13, rel=0.05)

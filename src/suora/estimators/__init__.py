@@ -57,9 +57,10 @@ class LinearRegression(LinearEstimator, linear_model.LinearRegression):  # type:
             return None
         if not (passes := self._passes(source, tries_rows=True)).are_moments_put_off:
             return None
-        matrix = passes.whole_matrix()
+        matrix, x = passes.whole_matrix(), source.arrays.x.tocsr()
+        is_whole = np.bincount(x.indices[x.data != np.rint(x.data)], minlength=p) == 0
         with suppress(NotConverged):
-            found = [shortest_by_restarts(matrix, target, most) for target in range(n_targets)]
+            found = [shortest_by_restarts(matrix, target, most, is_whole) for target in range(n_targets)]
             if min(solution.digits for solution in found) >= _ITERATED_DIGITS:
                 return [solution.coef for solution in found]
         return None

@@ -56,7 +56,9 @@ class Passes:
             self.moments = None
             if not self._is_too_wide(source.arrays.x):
                 self.are_moments_put_off = tries_rows and _suits_rows(source.arrays.x)
-                if not self.are_moments_put_off:
+                if self.are_moments_put_off:
+                    require_any_row(matrix.row_counts())
+                else:
                     self.moments = _checked(matrix.moments() if folds is None else folds.moments(matrix), matrix)
         elif folds is not None:
             self.moments = Source.total(source, partial(self._fold_moments, design, folds, itertools.count()))
@@ -242,7 +244,6 @@ def _why_no_rows(counts: RowCounts) -> str:
 def solutions_of(passes: Passes, options: Options) -> list[Solution]:
     """One for each response."""
     if passes.are_moments_put_off and passes.matrix is not None and passes.moments is None:
-        require_any_row(passes.matrix.row_counts())
         if options.lasso and not options.constraints:
             solutions = solutions_of_rows(passes.whole_matrix(), options.penalty(passes.design))
             if min(solution.digits for solution in solutions) >= WANTED_DIGITS:

@@ -297,12 +297,12 @@ def _estimate(
     # An exact fit has standard errors of zero, and one without degrees of freedom has none.
     is_exact_fit, has_rows = solution.residual_length == 0, (df > 0) & (solution.rank > 0)
     is_estimated = (solution.unit_errors > 0) & has_rows
-    error = np.where(is_estimated & ~is_exact_fit, np.nan_to_num(error, nan=np.inf), np.nan)
+    error = np.where(is_estimated & np.logical_not(is_exact_fit), np.nan_to_num(error, nan=np.inf), np.nan)
     if unseen is not None:
         error = np.where(is_unseen(unseen, solution.coefficient_root()) & ~np.isnan(error), np.inf, error)
     std_error = np.where(is_exact_fit & is_estimated, 0.0, np.where(error < _NO_DIGIT, std_error, np.nan))
     root = np.where(has_rows, np.where(is_exact_fit, 0.0, rounded(root) * hat.scale), np.nan)
-    n_pinned = leverages.n_pinned * (has_rows & ~is_exact_fit) + np.zeros(np.shape(n))
+    n_pinned = leverages.n_pinned * (has_rows & np.logical_not(is_exact_fit)) + np.zeros(np.shape(n))
     return Sandwich(root, std_error, error, n_pinned[()], n_clusters, adjustment[()], unseen)
 
 

@@ -17,7 +17,7 @@ from suora.wording import keyword
 
 _OUT_OF_STEPS = (3, 6, 7)  # LSMR's codes for a condition number past its limit and for its last step
 _FEWEST_STEPS, _MOST_STEPS = 200, 10_000
-_MOST_RELATIONS = 12
+_MOST_RELATIONS, _FAINT_SHARE = 12, 1e-9
 _UNDETERMINED = 3  # digits; fewer mean that the answer depends on where the steps began
 
 
@@ -107,11 +107,12 @@ def iterated_solution(matrix: WholeMatrix, response: int, ridge: float) -> Solut
         return scaled
 
 
-def shortest_by_restarts(matrix: WholeMatrix, response: int, most: int) -> Solution:
+def shortest_by_restarts(matrix: WholeMatrix, response: int, most: int, is_whole: Mask) -> Solution:
     """The shortest slopes where the columns have few relations, by runs of at `most` so many steps.
 
     Steps on unit columns are quick, but end at any of the best fits. Two runs differ by a relation, so runs from random
-    starts collect the relations, until one brings nothing new and so shows the digits.
+    starts collect the relations, until one brings nothing new and so shows the digits. Steps cannot tell a relation
+    from one that fails in the last digits, so only columns of whole numbers, `is_whole`, may have any.
     """
     scales, random = unit_scales(matrix), np.random.default_rng(0)
     first, relations = iterate(matrix, response, scales, most=most), np.zeros((len(scales), 0))
@@ -123,7 +124,9 @@ def shortest_by_restarts(matrix: WholeMatrix, response: int, most: int) -> Solut
         if (solution := matrix.solution(Method.ITERATIVE, response, trials, rank)).digits >= _UNDETERMINED:
             return solution
         relations = np.linalg.qr(np.column_stack((relations, other - first)))[0]
-    raise NotConverged(f"The terms have over {_MOST_RELATIONS} relations. Use {keyword('method', 'auto')}.")
+        if (shares := np.abs(relations[:, -1]) * matrix.norms)[~is_whole].sum() > _FAINT_SHARE * shares.max():
+            break
+    raise NotConverged(f"Steps cannot settle the relations among these terms. Use {keyword('method', 'auto')}.")
 
 
 def _first_accurate(attempts: Sequence[Callable[[], Solution]]) -> Solution:
