@@ -120,7 +120,7 @@ def _product_factor(a: Floats, ridge: float, rounding: Floats) -> Floats | None:
         return None
     product = (a @ a.T).T  # symmetric, and now in LAPACK's memory order
     product[np.diag_indices(len(a))] += ridge
-    size = float(lapack.dlange("1", product))
+    size = float(np.linalg.norm(product, 1))
     with serial_blas(len(product) in _SERIAL_SIZES):
         lower, failed = lapack.dpotrf(product, lower=True, overwrite_a=True)
         least_eigenvalue = 0.0 if failed else lapack.dpocon(lower, size, uplo="L")[0] * size
