@@ -155,3 +155,10 @@ def test_many_sparse_columns_are_not_iterated_where_that_would_hide_something():
     with warnings.catch_warnings(action="ignore", category=suora.SuoraWarning):
         model = LinearRegression().fit(sparse.hstack((x, np.column_stack((a, a + 1e-13 * b)))), y + 9 * b)
     assert model.coef_[-1] == pytest.approx(9e13, rel=0.05)
+
+
+def test_the_rank_can_be_set_as_in_scikit_learn_and_follows_a_new_fit():
+    x, y = problem(p=4)
+    model = LinearRegression().fit(x, y)
+    model.rank_ = 1
+    assert (model.rank_, model.fit(x[:, :3], y).rank_) == (1, 3)

@@ -35,7 +35,7 @@ class LinearRegression(LinearEstimator, linear_model.LinearRegression):  # type:
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit every column of `y` in one pass. `sample_weight` holds precision weights."""
         source, is_vector = self._opened(X, y, sample_weight)
-        for name in "fit_", "_whole_fit":
+        for name in "fit_", "rank_", "_whole_fit":
             self.__dict__.pop(name, None)
         with self._solving(source):
             if (each_coef := self._iterated(source)) is None:
@@ -78,7 +78,7 @@ class LinearRegression(LinearEstimator, linear_model.LinearRegression):  # type:
             _ = self.fit_
         return super().__getstate__()
 
-    @property
+    @cached_property
     def rank_(self) -> int:
         """Of X, centred if there is an intercept."""
         fit = self.fit_[0] if isinstance(self.fit_, list) else self.fit_
